@@ -1,0 +1,37 @@
+# Targets with a "##" comment show in `make help`. The files under mk/ add more.
+
+SHELL := bash
+.SHELLFLAGS := -eu -o pipefail -c
+.DEFAULT_GOAL := help
+
+# Static binaries, so that one build serves the host, the image and the QEMU guest.
+export CGO_ENABLED := 0
+
+VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
+TOOLS ?= $(CURDIR)/bin/tools
+
+.PHONY: help
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "  %-16s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
+
+.PHONY: build
+build: ## Build bin/vmdk-csi and bin/vmdk-lab
+	go build -ldflags '-X main.version=$(VERSION)' -o bin/ ./cmd/...
+
+.PHONY: demo
+demo: build ## Lose a node and read its data on another, against the simulator
+	bin/vmdk-lab demo --driver bin/vmdk-csi
+
+.PHONY: test
+test: ## Run the unit, simulator, csi-sanity and short chaos tests with the race detector
+	CGO_ENABLED=1 go test -race $(TESTFLAGS) ./...
+
+.PHONY: lint
+lint: $(TOOLS)/golangci-lint ## Run go vet and golangci-lint
+	go vet -tags e2e,guest ./...
+	$(TOOLS)/golangci-lint run ./...
+
+$(TOOLS)/golangci-lint:
+	GOBIN=$(TOOLS) go -C tools install github.com/golangci/golangci-lint/v2/cmd/golangci-lint
+
+include $(wildcard mk/*.mk)
