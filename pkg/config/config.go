@@ -1,0 +1,87 @@
+// Package config reads the vSphere configuration file, in the format of the official driver's csi-vsphere.conf.
+//
+// No error or warning quotes a value from the file, because a slip in quoting can put part of a password anywhere.
+package config
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+)
+
+// maxFileSize is far above any real file, and stops a wrong path from filling memory.
+const maxFileSize = 64 << 10
+
+const defaultSnapshotLimit = 3
+
+// ErrSeveralVCenters is wrapped by Load's error for a file that names more than one vCenter.
+var ErrSeveralVCenters = errors.New("several vCenters are not supported")
+
+// Config is a validated configuration file.
+type Config struct {
+	// ClusterID is empty, with a warning, if the file has none: the official driver allows that.
+	ClusterID          string
+	VCenter            VCenter
+	TopologyCategories []string
+	Snapshots          SnapshotLimits
+	// Warnings are for the caller to show. Each names the file and, where there is one, the line.
+	Warnings []string
+}
+
+// VCenter says where vCenter is and how to log in.
+type VCenter struct {
+	Host     string // a lower-case name or an IP address, without brackets or port
+	Port     int
+	User     string
+	Password Secret
+	// Datacenters are names or inventory paths. None means all.
+	Datacenters []string
+	CAFile      string
+	Thumbprint  string // SHA-1 or SHA-256, as upper-case hex pairs joined by colons
+	Insecure    bool
+}
+
+// SnapshotLimits caps the snapshots of one volume. Zero means unset.
+type SnapshotLimits struct {
+	Global, VSAN, VVol int
+}
+
+// For returns the limit on a datastore of the given summary.type.
+func (l SnapshotLimits) For(datastoreType string) int {
+	switch {
+	case l.VSAN > 0 && strings.EqualFold(datastoreType, "vsan"):
+		return l.VSAN
+	case l.VVol > 0 && strings.EqualFold(datastoreType, "vvol"):
+		return l.VVol
+	case l.Global > 0:
+		return l.Global
+	}
+	return defaultSnapshotLimit
+}
+
+// Load reads and validates the file at path.
+func Load(path string) (*Config, error) {
+	data, err := readFile(path)
+	if err != nil {
+		return nil, err
+	}
+	return parse(path, data)
+}
+
+func readFile(path string) ([]byte, error) {
+	f, err := os.Open(path)
+	if err != nil {
+		return nil, fmt.Errorf("read the vSphere configuration: %w", err)
+	}
+	defer func() { _ = f.Close() }()
+	data, err := io.ReadAll(io.LimitReader(f, maxFileSize+1))
+	if err != nil {
+		return nil, fmt.Errorf("read the vSphere configuration: %w", err)
+	}
+	if len(data) > maxFileSize {
+		return nil, fmt.Errorf("%s: larger than the limit of %d KiB; check that this is the vSphere configuration file", path, maxFileSize>>10)
+	}
+	return data, nil
+}
