@@ -1,0 +1,112 @@
+{{/* An image reference. Takes an image value. */}}
+{{- define "vmdk-csi.image" -}}
+{{ printf "%s:%s%s" .repository .tag (empty .digest | ternary "" (printf "@%s" .digest)) | quote }}
+{{- end }}
+
+{{/* A pod's metadata. Takes (list $ component). */}}
+{{- define "vmdk-csi.podMetadata" -}}
+{{- $values := index (first .).Values (last .) -}}
+labels:
+  {{- include "vmdk-csi.labels" (append . $values.podLabels) | nindent 2 }}
+annotations:
+  {{- mergeOverwrite (dict "kubectl.kubernetes.io/default-container" "vmdk-csi") ($values.podAnnotations | default dict) | toYaml | nindent 2 }}
+{{- end }}
+
+{{/* The part of a pod's spec that both components share. Takes (list $ component). */}}
+{{- define "vmdk-csi.podSpec" -}}
+{{- $root := first . }}
+{{- $values := index $root.Values (last .) -}}
+serviceAccountName: {{ $root.Values.nameOverride }}-{{ last . }}
+enableServiceLinks: false
+{{- if $values.hostNetwork }}
+hostNetwork: true
+{{- end }}
+{{- with $values.priorityClassName }}
+priorityClassName: {{ . | quote }}
+{{- end }}
+{{- with $root.Values.imagePullSecrets }}
+imagePullSecrets:
+  {{- toYaml . | nindent 2 }}
+{{- end }}
+{{- with $values.nodeSelector }}
+nodeSelector:
+  {{- toYaml . | nindent 2 }}
+{{- end }}
+{{- end }}
+
+{{/* The part of the driver's container that both components share. Takes (list $ component). */}}
+{{- define "vmdk-csi.container" -}}
+{{- $root := first . }}
+{{- $values := index $root.Values (last .) -}}
+name: vmdk-csi
+image: {{ include "vmdk-csi.image" $root.Values.image }}
+imagePullPolicy: {{ $root.Values.image.pullPolicy }}
+terminationMessagePolicy: FallbackToLogsOnError
+ports:
+  - name: metrics
+    containerPort: {{ int $values.httpPort }}
+livenessProbe:
+  httpGet: {path: /healthz, port: metrics}
+  periodSeconds: 10
+  timeoutSeconds: 5
+  failureThreshold: 6
+readinessProbe:
+  httpGet: {path: /readyz, port: metrics}
+  periodSeconds: 3
+  timeoutSeconds: 5
+{{- with $values.resources }}
+resources:
+  {{- toYaml . | nindent 2 }}
+{{- end }}
+{{- end }}
+
+{{- define "vmdk-csi.unprivileged" -}}
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities:
+    drop: [ALL]
+{{- end }}
+
+{{- define "vmdk-csi.leaseArgs" -}}
+- --leader-election-lease-duration={{ .Values.leaderElection.leaseDuration }}
+- --leader-election-renew-deadline={{ .Values.leaderElection.renewDeadline }}
+- --leader-election-retry-period={{ .Values.leaderElection.retryPeriod }}
+{{- end }}
+
+{{/* A sidecar's container. Takes (list $ name args). */}}
+{{- define "vmdk-csi.sidecar" -}}
+{{- $root := first . }}
+{{- $name := index . 1 }}
+{{- $values := index $root.Values.sidecars $name -}}
+- name: csi-{{ $name }}
+  image: {{ include "vmdk-csi.image" $values.image }}
+  imagePullPolicy: {{ $values.image.pullPolicy | default "IfNotPresent" }}
+  terminationMessagePolicy: FallbackToLogsOnError
+  args:
+    - --csi-address=/csi/csi.sock
+    - --v={{ int $root.Values.logLevel }}
+    - --kube-api-qps=100
+    - --kube-api-burst=200
+    - --leader-election
+    {{- include "vmdk-csi.leaseArgs" $root | nindent 4 }}
+    {{- concat (last .) ($values.extraArgs | default list) | toYaml | nindent 4 }}
+  {{- $env := $values.extraEnv | default list }}
+  {{- if and (eq $name "provisioner") $root.Values.topology.storageCapacity }}
+  {{- range $variable, $field := dict "NAMESPACE" "metadata.namespace" "POD_NAME" "metadata.name" }}
+  {{- $env = append $env (dict "name" $variable "valueFrom" (dict "fieldRef" (dict "fieldPath" $field))) }}
+  {{- end }}
+  {{- end }}
+  {{- with $env }}
+  env:
+    {{- toYaml . | nindent 4 }}
+  {{- end }}
+  {{- with $values.resources }}
+  resources:
+    {{- toYaml . | nindent 4 }}
+  {{- end }}
+  {{- include "vmdk-csi.unprivileged" . | nindent 2 }}
+  volumeMounts:
+    - name: socket
+      mountPath: /csi
+{{- end }}

@@ -1,0 +1,16 @@
+{{- if and .Values.topology.storageCapacity (not .Values.topology.keys) }}
+{{- fail "topology.storageCapacity needs topology.keys: without zones no capacity is published, and no pod with a new volume would be scheduled" }}
+{{- end -}}
+apiVersion: storage.k8s.io/v1
+kind: CSIDriver
+metadata:
+  name: {{ .Values.driverName | quote }}
+  labels:
+    {{- include "vmdk-csi.labels" (list . "driver" dict) | nindent 4 }}
+spec:
+  attachRequired: true
+  podInfoOnMount: false
+  fsGroupPolicy: File
+  seLinuxMount: true
+  storageCapacity: {{ .Values.topology.storageCapacity }}
+  volumeLifecycleModes: [Persistent]

@@ -1,0 +1,531 @@
+# Generated from deploy/chart by "make update". Do not edit.
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: vmdk-csi
+  labels:
+    # The node plugin mounts disks, which the baseline level forbids.
+    pod-security.kubernetes.io/enforce: privileged
+    pod-security.kubernetes.io/audit: privileged
+    pod-security.kubernetes.io/warn: privileged
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: vmdk-csi-controller
+  labels:
+    app.kubernetes.io/component: controller
+    app.kubernetes.io/name: vmdk-csi
+  namespace: "vmdk-csi"
+spec:
+  maxUnavailable: 1
+  # Both replicas are unready while vCenter is down, which must not block a drain.
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: "vmdk-csi"
+      app.kubernetes.io/component: controller
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: vmdk-csi-controller
+  labels:
+    app.kubernetes.io/component: controller
+    app.kubernetes.io/name: vmdk-csi
+  namespace: "vmdk-csi"
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: vmdk-csi-node
+  labels:
+    app.kubernetes.io/component: node
+    app.kubernetes.io/name: vmdk-csi
+  namespace: "vmdk-csi"
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: vmdk-csi-controller
+  labels:
+    app.kubernetes.io/component: controller
+    app.kubernetes.io/name: vmdk-csi
+rules:
+  # The driver and its sidecars.
+  - apiGroups: [""]
+    resources: [nodes, pods, persistentvolumes, persistentvolumeclaims]
+    verbs: [get, list, watch]
+  - apiGroups: [storage.k8s.io]
+    resources: [csidrivers, csinodes, storageclasses, volumeattachments, volumeattributesclasses]
+    verbs: [get, list, watch]
+  - apiGroups: ["", events.k8s.io]
+    resources: [events]
+    verbs: [create, patch]
+  # The driver: this namespace's UID stands in for a missing cluster-id.
+  - apiGroups: [""]
+    resources: [namespaces]
+    resourceNames: [kube-system]
+    verbs: [get]
+  # The driver: the nodes' heartbeats, and the official driver's leases.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [get, list, watch]
+  # The driver: failover's taints and records, and zone labels.
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [patch, update]
+  # Failover: releasing a fenced pod and its volumes.
+  - apiGroups: [""]
+    resources: [nodes/status]
+    verbs: [patch]
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [delete]
+  # Failover: Kubernetes would keep a deleted Node's attachments for six minutes.
+  - apiGroups: [storage.k8s.io]
+    resources: [volumeattachments]
+    verbs: [delete]
+  # csi-provisioner. It keeps finalizers on the sources of clones and restores.
+  - apiGroups: [""]
+    resources: [persistentvolumes]
+    verbs: [create, patch, delete]
+  - apiGroups: [""]
+    resources: [persistentvolumeclaims]
+    verbs: [update]
+  - apiGroups: [snapshot.storage.k8s.io]
+    resources: [volumesnapshots]
+    verbs: [get, list, watch, update]
+  - apiGroups: [snapshot.storage.k8s.io]
+    resources: [volumesnapshotcontents]
+    verbs: [get, list]
+  # csi-attacher.
+  - apiGroups: [storage.k8s.io]
+    resources: [volumeattachments, volumeattachments/status]
+    verbs: [patch]
+  # csi-resizer.
+  - apiGroups: [""]
+    resources: [persistentvolumeclaims/status]
+    verbs: [patch]
+  # csi-snapshotter.
+  - apiGroups: [snapshot.storage.k8s.io]
+    resources: [volumesnapshotclasses]
+    verbs: [get, list, watch]
+  - apiGroups: [snapshot.storage.k8s.io]
+    resources: [volumesnapshotcontents]
+    verbs: [watch, update, patch]
+  - apiGroups: [snapshot.storage.k8s.io]
+    resources: [volumesnapshotcontents/status]
+    verbs: [update, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: vmdk-csi-controller
+  labels:
+    app.kubernetes.io/component: controller
+    app.kubernetes.io/name: vmdk-csi
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: vmdk-csi-controller
+subjects:
+  - kind: ServiceAccount
+    name: vmdk-csi-controller
+    namespace: "vmdk-csi"
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: vmdk-csi-controller
+  labels:
+    app.kubernetes.io/component: controller
+    app.kubernetes.io/name: vmdk-csi
+  namespace: "vmdk-csi"
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create, update]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: vmdk-csi-controller
+  labels:
+    app.kubernetes.io/component: controller
+    app.kubernetes.io/name: vmdk-csi
+  namespace: "vmdk-csi"
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: vmdk-csi-controller
+subjects:
+  - kind: ServiceAccount
+    name: vmdk-csi-controller
+    namespace: "vmdk-csi"
+---
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: vmdk-csi-node
+  labels:
+    app.kubernetes.io/component: node
+    app.kubernetes.io/name: vmdk-csi
+  namespace: "vmdk-csi"
+spec:
+  updateStrategy:
+    rollingUpdate:
+      maxUnavailable: 10%
+    type: RollingUpdate
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: "vmdk-csi"
+      app.kubernetes.io/component: node
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/component: node
+        app.kubernetes.io/name: vmdk-csi
+      annotations:
+        kubectl.kubernetes.io/default-container: vmdk-csi
+    spec:
+      serviceAccountName: vmdk-csi-node
+      enableServiceLinks: false
+      priorityClassName: "system-node-critical"
+      nodeSelector:
+        kubernetes.io/os: linux
+      automountServiceAccountToken: false
+      dnsPolicy: Default
+      tolerations:
+        - operator: Exists
+      containers:
+        - name: vmdk-csi
+          image: "vmdk-csi:dev"
+          imagePullPolicy: IfNotPresent
+          terminationMessagePolicy: FallbackToLogsOnError
+          ports:
+            - name: metrics
+              containerPort: 9809
+          livenessProbe:
+            httpGet: {path: /healthz, port: metrics}
+            periodSeconds: 10
+            timeoutSeconds: 5
+            failureThreshold: 6
+          readinessProbe:
+            httpGet: {path: /readyz, port: metrics}
+            periodSeconds: 3
+            timeoutSeconds: 5
+          resources:
+            requests:
+              cpu: 10m
+              memory: 40Mi
+          args:
+            - node
+            - "--endpoint=unix:///var/lib/kubelet/plugins/csi.vmdk.dev/csi.sock"
+            - "--registration-dir=/var/lib/kubelet/plugins_registry"
+            - --sysfs=/host/sys
+            - --http-endpoint=:9809
+            - --driver-name=csi.vmdk.dev
+            - --v=2
+          env:
+            - name: NODE_NAME
+              valueFrom:
+                fieldRef:
+                  fieldPath: spec.nodeName
+          securityContext:
+            privileged: true
+            runAsUser: 0
+            runAsGroup: 0
+          volumeMounts:
+            # At the host's own path, because kubelet's calls name paths in it.
+            - name: kubelet
+              mountPath: "/var/lib/kubelet"
+              mountPropagation: Bidirectional
+            - name: dev
+              mountPath: /dev
+            - name: sys
+              mountPath: /host/sys
+      volumes:
+        - name: kubelet
+          hostPath:
+            path: "/var/lib/kubelet"
+            type: Directory
+        - name: dev
+          hostPath:
+            path: /dev
+            type: Directory
+        - name: sys
+          hostPath:
+            path: "/sys"
+            type: Directory
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: vmdk-csi-controller
+  labels:
+    app.kubernetes.io/component: controller
+    app.kubernetes.io/name: vmdk-csi
+  namespace: "vmdk-csi"
+spec:
+  replicas: 2
+  strategy:
+    type: RollingUpdate
+    rollingUpdate:
+      maxSurge: 0
+      maxUnavailable: 1
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: "vmdk-csi"
+      app.kubernetes.io/component: controller
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/component: controller
+        app.kubernetes.io/name: vmdk-csi
+      annotations:
+        kubectl.kubernetes.io/default-container: vmdk-csi
+    spec:
+      serviceAccountName: vmdk-csi-controller
+      enableServiceLinks: false
+      priorityClassName: "system-cluster-critical"
+      nodeSelector:
+        kubernetes.io/os: linux
+      dnsPolicy: Default
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 65532
+        runAsGroup: 65532
+        fsGroup: 65532
+        seccompProfile:
+          type: RuntimeDefault
+      tolerations:
+        # After a cold start every node may carry these, and only this pod lifts them.
+        - key: csi.vmdk.dev/fenced
+          operator: Exists
+          effect: NoSchedule
+        - key: node.kubernetes.io/out-of-service
+          operator: Exists
+          effect: NoExecute
+          # Long enough to start and lift it. A replica on a node that stays off is then replaced.
+          tolerationSeconds: 30
+        - effect: NoSchedule
+          key: node-role.kubernetes.io/control-plane
+          operator: Exists
+        - key: CriticalAddonsOnly
+          operator: Exists
+        - effect: NoExecute
+          key: node.kubernetes.io/not-ready
+          operator: Exists
+          tolerationSeconds: 30
+        - effect: NoExecute
+          key: node.kubernetes.io/unreachable
+          operator: Exists
+          tolerationSeconds: 30
+      affinity:
+        nodeAffinity:
+          preferredDuringSchedulingIgnoredDuringExecution:
+            - weight: 50
+              preference:
+                matchExpressions:
+                  - {key: node-role.kubernetes.io/control-plane, operator: Exists}
+        podAntiAffinity:
+          # A standby on the leader's node would be lost with it.
+          requiredDuringSchedulingIgnoredDuringExecution:
+            - topologyKey: kubernetes.io/hostname
+              labelSelector:
+                matchLabels:
+                  app.kubernetes.io/name: "vmdk-csi"
+                  app.kubernetes.io/component: controller
+          preferredDuringSchedulingIgnoredDuringExecution:
+            - weight: 100
+              podAffinityTerm:
+                topologyKey: "topology.kubernetes.io/zone"
+                labelSelector:
+                  matchLabels:
+                    app.kubernetes.io/name: "vmdk-csi"
+                    app.kubernetes.io/component: controller
+      containers:
+        - name: vmdk-csi
+          image: "vmdk-csi:dev"
+          imagePullPolicy: IfNotPresent
+          terminationMessagePolicy: FallbackToLogsOnError
+          ports:
+            - name: metrics
+              containerPort: 9808
+          livenessProbe:
+            httpGet: {path: /healthz, port: metrics}
+            periodSeconds: 10
+            timeoutSeconds: 5
+            failureThreshold: 6
+          readinessProbe:
+            httpGet: {path: /readyz, port: metrics}
+            periodSeconds: 3
+            timeoutSeconds: 5
+          resources:
+            requests:
+              cpu: 20m
+              memory: 64Mi
+          args:
+            - controller
+            - --endpoint=unix:///csi/csi.sock
+            - --config=/etc/vmdk-csi/csi-vsphere.conf
+            - --http-endpoint=:9808
+            - --driver-name=csi.vmdk.dev
+            - --v=2
+            - --attach-method=batch
+            - --failover=true
+            - --unresponsive-node=detach
+            - --power-off-delay=30s
+            - --leader-election-lease-duration=10s
+            - --leader-election-renew-deadline=7s
+            - --leader-election-retry-period=1s
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities:
+              drop: [ALL]
+          volumeMounts:
+            - name: socket
+              mountPath: /csi
+            - name: config
+              mountPath: /etc/vmdk-csi
+              readOnly: true
+        - name: csi-provisioner
+          image: "registry.k8s.io/sig-storage/csi-provisioner:v6.4.1"
+          imagePullPolicy: IfNotPresent
+          terminationMessagePolicy: FallbackToLogsOnError
+          args:
+            - --csi-address=/csi/csi.sock
+            - --v=2
+            - --kube-api-qps=100
+            - --kube-api-burst=200
+            - --leader-election
+            - --leader-election-lease-duration=10s
+            - --leader-election-renew-deadline=7s
+            - --leader-election-retry-period=1s
+            - --timeout=2m
+            - --worker-threads=50
+            - --retry-interval-max=1m
+            - --default-fstype=ext4
+            - --extra-create-metadata
+            - --strict-topology
+          resources:
+            requests:
+              cpu: 10m
+              memory: 40Mi
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities:
+              drop: [ALL]
+          volumeMounts:
+            - name: socket
+              mountPath: /csi
+        - name: csi-attacher
+          image: "registry.k8s.io/sig-storage/csi-attacher:v4.13.1"
+          imagePullPolicy: IfNotPresent
+          terminationMessagePolicy: FallbackToLogsOnError
+          args:
+            - --csi-address=/csi/csi.sock
+            - --v=2
+            - --kube-api-qps=100
+            - --kube-api-burst=200
+            - --leader-election
+            - --leader-election-lease-duration=10s
+            - --leader-election-renew-deadline=7s
+            - --leader-election-retry-period=1s
+            - --timeout=2m
+            - --worker-threads=128
+            - --retry-interval-start=500ms
+            - --retry-interval-max=10s
+          resources:
+            requests:
+              cpu: 10m
+              memory: 40Mi
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities:
+              drop: [ALL]
+          volumeMounts:
+            - name: socket
+              mountPath: /csi
+        - name: csi-resizer
+          image: "registry.k8s.io/sig-storage/csi-resizer:v2.3.1"
+          imagePullPolicy: IfNotPresent
+          terminationMessagePolicy: FallbackToLogsOnError
+          args:
+            - --csi-address=/csi/csi.sock
+            - --v=2
+            - --kube-api-qps=100
+            - --kube-api-burst=200
+            - --leader-election
+            - --leader-election-lease-duration=10s
+            - --leader-election-renew-deadline=7s
+            - --leader-election-retry-period=1s
+            - --timeout=2m
+            - --retry-interval-max=30s
+            - --handle-volume-inuse-error=false
+          resources:
+            requests:
+              cpu: 10m
+              memory: 40Mi
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities:
+              drop: [ALL]
+          volumeMounts:
+            - name: socket
+              mountPath: /csi
+        - name: csi-snapshotter
+          image: "registry.k8s.io/sig-storage/csi-snapshotter:v8.7.1"
+          imagePullPolicy: IfNotPresent
+          terminationMessagePolicy: FallbackToLogsOnError
+          args:
+            - --csi-address=/csi/csi.sock
+            - --v=2
+            - --kube-api-qps=100
+            - --kube-api-burst=200
+            - --leader-election
+            - --leader-election-lease-duration=10s
+            - --leader-election-renew-deadline=7s
+            - --leader-election-retry-period=1s
+            - --timeout=2m
+            - --retry-interval-max=30s
+            - --feature-gates=CSIVolumeGroupSnapshot=false
+          resources:
+            requests:
+              cpu: 10m
+              memory: 40Mi
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities:
+              drop: [ALL]
+          volumeMounts:
+            - name: socket
+              mountPath: /csi
+      volumes:
+        - name: socket
+          emptyDir: {}
+        - name: config
+          secret:
+            secretName: "vmdk-csi-config"
+            defaultMode: 288 # 0440
+---
+apiVersion: storage.k8s.io/v1
+kind: CSIDriver
+metadata:
+  name: "csi.vmdk.dev"
+  labels:
+    app.kubernetes.io/component: driver
+    app.kubernetes.io/name: vmdk-csi
+spec:
+  attachRequired: true
+  podInfoOnMount: false
+  fsGroupPolicy: File
+  seLinuxMount: true
+  storageCapacity: false
+  volumeLifecycleModes: [Persistent]

@@ -1,0 +1,32 @@
+IMAGE ?= vmdk-csi:dev
+ARCH ?= amd64
+BUILDER ?= $(firstword $(foreach tool,docker podman buildah,$(shell command -v $(tool))))
+HELM ?= helm
+
+.PHONY: image
+image: ## Build the image IMAGE (vmdk-csi:dev) with Docker, Podman or Buildah; BASE names another Debian base
+	@test -n '$(BUILDER)' || { echo 'make image needs docker, podman or buildah in PATH' >&2; exit 1; }
+	GOOS=linux GOARCH=$(ARCH) go build -ldflags '-s -w -X main.version=$(VERSION)' -o bin/linux-$(ARCH)/ ./cmd/vmdk-csi
+	'$(BUILDER)' build $(BUILDER_FLAGS) --platform linux/$(ARCH) $(if $(BASE),--build-arg 'BASE=$(BASE)') \
+		--build-arg BINARY=bin/linux-$(ARCH)/vmdk-csi --tag '$(IMAGE)' .
+
+.PHONY: chart
+chart: need-helm ## Package the Helm chart into dist/
+	'$(HELM)' package deploy/chart --destination dist
+
+.PHONY: update
+update: need-helm ## Regenerate deploy/vmdk-csi.yaml and deploy/kustomization.yaml from the chart
+	HELM='$(HELM)' deploy/generate.sh deploy
+
+.PHONY: verify
+verify: need-helm ## Lint the chart, and fail if the generated files differ from it
+	'$(HELM)' lint --strict --quiet deploy/chart
+	@fresh=$$(mktemp -d); trap 'rm -rf "$$fresh"' EXIT; \
+	HELM='$(HELM)' deploy/generate.sh "$$fresh"; \
+	for file in vmdk-csi.yaml kustomization.yaml; do \
+		diff -u "deploy/$$file" "$$fresh/$$file" || { echo "deploy/$$file is stale: run make update" >&2; exit 1; }; \
+	done
+
+.PHONY: need-helm
+need-helm:
+	@command -v '$(HELM)' >/dev/null || { echo 'This target needs Helm 3 or later: put helm in PATH, or pass HELM=/path/to/helm' >&2; exit 1; }
