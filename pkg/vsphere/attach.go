@@ -1,0 +1,190 @@
+package vsphere
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/vmware/govmomi/vim25/methods"
+	"github.com/vmware/govmomi/vim25/types"
+	"k8s.io/klog/v2"
+)
+
+// maxAttachTries bounds how often one attach starts over because the disk's holders or path changed.
+const maxAttachTries = 4
+
+// Attach puts a volume on a node's VM and returns the UUID by which the guest knows it. It takes the
+// volume from a VM that is powered off, and from no other.
+func (c *Client) Attach(ctx context.Context, volumeID, nodeID string, mode DiskMode) (string, error) {
+	what := fmt.Sprintf("the %s attach to node %s", mode, nodeID)
+	return onVolume(ctx, c, volumeID, what, func(ctx context.Context, w *watch) (string, error) {
+		d, err := c.findDisk(ctx, w, volumeID)
+		if err != nil {
+			return "", err
+		}
+		m, err := c.nodeForChange(ctx, w, nodeID)
+		if err != nil {
+			return "", err
+		}
+		return c.attach(ctx, w, d, m, mode)
+	})
+}
+
+func (c *Client) attach(ctx context.Context, w *watch, d *disk, m *machine, mode DiskMode) (string, error) {
+	if err := c.checkVanishedHolders(ctx, w, d); err != nil {
+		return "", err
+	}
+	if err := c.prepare(ctx, w, d, m); err != nil {
+		return "", err
+	}
+	uuid := c.uuidBeforeAttach(ctx, w, d, m)
+	var cleared []ref
+	for try := 1; ; try++ {
+		r := &request{change: change{volumeID: d.id, path: d.path, add: d, mode: mode, uuid: uuid}, nodeID: m.uuid, cleared: cleared}
+		c.enqueue(m.ref, r)
+		err := r.wait(ctx)
+		if err == nil {
+			return c.checkIdentity(ctx, r)
+		}
+
+		var held *heldError
+		if errors.As(err, &held) {
+			for _, vm := range held.holders {
+				if err := c.takeFrom(ctx, w, d, vm); err != nil {
+					return "", err
+				}
+			}
+			cleared = append(cleared, held.holders...)
+		}
+		// Storage vMotion may have moved the disk while it waited, and its consumers may have changed.
+		before := d
+		var findErr error
+		if d, findErr = c.findDisk(ctx, w, d.id); findErr != nil {
+			return "", findErr
+		}
+		switch {
+		case held != nil && len(held.holders) == 0 && slices.Equal(d.consumers, before.consumers):
+			return "", hiddenConsumerError(w, d.id, strings.Join(held.unnamed, ", "))
+		case held != nil && try == maxAttachTries:
+			return "", errorf(ErrBusy, "the VMs that use volume %s keep changing", d.id)
+		case held == nil && (d.path == before.path || try == maxAttachTries):
+			return "", err
+		}
+	}
+}
+
+// prepare gives the disk the flags that it needs on this VM, and checks that the VM can reach it.
+func (c *Client) prepare(ctx context.Context, w *watch, d *disk, m *machine) error {
+	if err := w.protect(ctx, d); err != nil {
+		return err
+	}
+	if _, listed := m.find(d.id, d.path); listed || m.state() == VMUnreachable {
+		return nil
+	}
+	if store := w.datastore(d.datastore); store != nil && !slices.Contains(store.hosts, m.host) {
+		return errorf(ErrRefused, "volume %s is on datastore %s, which host %s of VM %s cannot reach; mount it there, or run the pod on another node", d.id, store.name, w.nameOf(m.host), m.name)
+	}
+	if !c.opts.ClearChangeTracking || !d.changeTracking || m.changeTracking {
+		return nil
+	}
+	_, err := methods.ClearVStorageObjectControlFlags(ctx, w.vim, &types.ClearVStorageObjectControlFlags{
+		This: w.diskManager(), Id: types.ID{Id: d.id}, Datastore: d.datastore,
+		ControlFlags: []string{string(types.VslmVStorageObjectControlFlagEnableChangedBlockTracking)},
+	})
+	if err != nil {
+		return fmt.Errorf("turning off changed-block tracking on volume %s: %w", d.id, callError(err))
+	}
+	klog.InfoS("Turned off changed-block tracking", "volume", d.id, "vm", m.name)
+	d.changeTracking = false
+	return nil
+}
+
+// uuidBeforeAttach returns the disk's backing UUID, or "" where checkIdentity is protection enough:
+// the disk is known to have had a new UUID, or vCenter cannot say.
+func (c *Client) uuidBeforeAttach(ctx context.Context, w *watch, d *disk, m *machine) string {
+	known := c.hints.get(d.id)
+	_, clash := m.withUUID(known.uuid, d.id)
+	if _, listed := m.find(d.id, d.path); listed || !clash && (known.uuid != "" || known.madeBlank) {
+		return known.uuid
+	}
+	uuid, err := w.backingUUID(ctx, d)
+	if err != nil {
+		klog.V(2).InfoS("Cannot read a backing UUID before the attach", "volume", d.id, "cause", describe(err))
+		return known.uuid
+	}
+	return uuid
+}
+
+// checkIdentity makes sure that the guest can tell an attached disk from its others.
+func (c *Client) checkIdentity(ctx context.Context, r *request) (string, error) {
+	uuid := r.device.uuid
+	if uuid == "" {
+		return "", errorf(ErrUnavailable, "volume %s is on VM %s, but vCenter shows no backing UUID for it", r.volumeID, r.vm.name)
+	}
+	c.hints.update(r.volumeID, func(h *hint) { h.uuid = uuid })
+	at := slices.IndexFunc(r.vm.disks, func(d device) bool { return d.uuid == uuid && d.key != r.device.key })
+	if at < 0 {
+		return uuid, nil
+	}
+	refusal := duplicateUUIDError(r.vm, r.volumeID, r.vm.disks[at])
+	if !r.changed {
+		return "", refusal // it was there before, and may be in use
+	}
+	undo := &request{change: change{volumeID: r.volumeID, path: r.path}}
+	c.enqueue(r.vm.ref, undo)
+	return "", errors.Join(refusal, undo.wait(ctx))
+}
+
+// takeFrom returns nil once another VM no longer lists the disk.
+func (c *Client) takeFrom(ctx context.Context, w *watch, d *disk, vm ref) error {
+	holder, err := w.readSettled(ctx, vm, mayChangeDisks)
+	if isHidden(err) {
+		return hiddenConsumerError(w, d.id, c.lastName(vm))
+	}
+	if err != nil {
+		return unavailable(fmt.Sprintf("volume %s may be attached to VM %s", d.id, vm.Value), err)
+	}
+	_, listed := holder.find(d.id, d.path)
+	switch state := holder.state(); {
+	case state == VMUnreachable:
+		return unreachableError(holder, w.nameOf(holder.host), "volume "+d.id+" is attached to")
+	case !listed:
+		return c.checkUnmoved(ctx, w, d)
+	case state != VMPoweredOff:
+		return inUseError(d.id, holder)
+	}
+	klog.InfoS("Taking a volume from a powered-off VM", "volume", d.id, "vm", holder.name)
+	r := &request{change: change{volumeID: d.id, path: d.path, onlyIfOff: true}}
+	c.enqueue(vm, r)
+	if err := r.wait(ctx); err != nil || r.changed {
+		return err
+	}
+	return c.checkUnmoved(ctx, w, d)
+}
+
+var errMoved = errors.New("it was moved meanwhile")
+
+// checkUnmoved backs up the finding that a VM does not list a disk. Where devices carry no ID, that
+// finding rests on the disk's path.
+func (c *Client) checkUnmoved(ctx context.Context, w *watch, d *disk) error {
+	now, err := c.findDisk(ctx, w, d.id)
+	if err == nil && now.path != d.path {
+		return errorf(ErrBusy, "cannot tell yet where volume %s is attached: %w", d.id, errMoved)
+	}
+	return err
+}
+
+func inUseError(volumeID string, holder *machine) error {
+	return errorf(ErrRefused, "volume %s is attached to %s VM %s (node %s); it moves when that VM releases it or is powered off", volumeID, holder.state(), holder.name, holder.uuid)
+}
+
+func hiddenConsumerError(w *watch, volumeID, consumer string) error {
+	return errorf(ErrUnavailable, "volume %s is in use by VM %s, which vCenter does not show to %s; give that account its role on the VM, or remove the disk from it by hand", volumeID, consumer, w.settings.User)
+}
+
+// isHidden reports whether a read failed because the object does not exist for us.
+func isHidden(err error) bool {
+	return hasFault(err, &types.ManagedObjectNotFound{}) || hasFault(err, &types.NoPermission{})
+}

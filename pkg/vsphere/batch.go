@@ -1,0 +1,286 @@
+package vsphere
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/vmware/govmomi/vim25/methods"
+	"github.com/vmware/govmomi/vim25/types"
+	"k8s.io/klog/v2"
+)
+
+const (
+	// maxRounds bounds the tasks tried for one set of requests, against a VM that keeps changing.
+	maxRounds = 8
+	// confirmPatience is how long the watch may take to show a finished task's devices.
+	confirmPatience = time.Second
+	// requestLifetime is how long after we gave up on it a request could still reach vCenter.
+	requestLifetime = 2 * time.Minute
+)
+
+// batch takes one set of requests for a VM to their answers.
+//
+// It goes in rounds: read the VM, answer what needs no task, send one task for the rest. Success is
+// thus only ever concluded from the VM's devices.
+type batch struct {
+	*Client
+	vm ref
+
+	// seen is the VM's state after the last task, if the watch has delivered it.
+	seen *machine
+	// started is false until a round has sent or tried something.
+	started bool
+	// waitFor selects the running tasks that the next read waits out.
+	waitFor func(types.TaskInfo) bool
+	// lostAt is when a request with the changeVersion lostVersion got no answer. Until that version
+	// has passed, the request may still apply, and so no answer is given.
+	lostAt      time.Time
+	lostVersion string
+}
+
+func (b *batch) run(ctx context.Context, requests []*request) {
+	b.waitFor = mayChangeDisks
+	b.resolve(ctx, requests)
+	b.outliveLostRequest(ctx)
+}
+
+func fail(requests []*request, err error) {
+	for _, r := range requests {
+		r.err = err
+	}
+}
+
+// resolve sets the result of each request.
+func (b *batch) resolve(ctx context.Context, requests []*request) {
+	var failure error // of the last task
+	var failed []*request
+	for round := 0; ; round++ {
+		w, m, verdicts, err := b.observe(ctx, requests)
+		if err != nil {
+			fail(requests, unavailable("reading VM "+b.vm.Value, err))
+			return
+		}
+		requests, verdicts = answerSettled(m, requests, verdicts)
+		if len(requests) == 0 {
+			return
+		}
+		if round == maxRounds {
+			fail(requests, errorf(ErrBusy, "VM %s did not take the change in %d tries (last: %v)", m.name, maxRounds, failure))
+			return
+		}
+		// Whatever part of a failed task was applied has just been answered. Halving the rest
+		// leaves a bad disk to fail alone.
+		failed = slices.DeleteFunc(failed, func(r *request) bool { return !slices.Contains(requests, r) })
+		if len(failed) > 0 && !isTransient(failure) {
+			b.split(ctx, m, requests, failed, failure)
+			return
+		}
+
+		var refused []*request
+		refused, failed, failure = b.sendNext(ctx, w, m, requests, verdicts)
+		requests = slices.DeleteFunc(requests, func(r *request) bool { return slices.Contains(refused, r) })
+		if len(requests) == 0 {
+			return
+		}
+	}
+}
+
+func (b *batch) split(ctx context.Context, m *machine, requests, failed []*request, failure error) {
+	rest := slices.DeleteFunc(slices.Clone(requests), func(r *request) bool { return slices.Contains(failed, r) })
+	if len(failed) == 1 {
+		verb := "attaching volume %s to VM %s: %w"
+		if failed[0].add == nil {
+			verb = "removing volume %s from VM %s: %w"
+		}
+		failed[0].err = fmt.Errorf(verb, failed[0].volumeID, m.name, failure)
+	} else {
+		half := len(failed) / 2
+		b.resolve(ctx, slices.Clone(failed[:half]))
+		rest = append(rest, failed[half:]...)
+	}
+	if len(rest) > 0 {
+		b.resolve(ctx, rest)
+	}
+}
+
+// isTransient reports whether a task's failure says nothing against its disks.
+func isTransient(err error) bool {
+	var refusal *faultError
+	return !errors.As(err, &refusal) || errors.Is(err, ErrBusy)
+}
+
+// observe reads the VM and plans the requests against it.
+//
+// The cache will do as the base of a task, since vCenter rejects a stale changeVersion. An answer
+// needs more: the state that followed our own task, or a fresh read after other tasks have ended.
+func (b *batch) observe(ctx context.Context, requests []*request) (*watch, *machine, []verdict, error) {
+	w, err := b.connected(ctx)
+	if err != nil {
+		return nil, nil, nil, err
+	}
+	changes := make([]change, len(requests))
+	for i, r := range requests {
+		changes[i] = r.change
+	}
+	planOn := func(m *machine) []verdict { return plan(m, w.nameOf(m.host), changes) }
+
+	first, seen := !b.started, b.seen
+	b.started, b.seen = true, nil
+	if seen != nil {
+		if verdicts := planOn(seen); !slices.ContainsFunc(verdicts, func(v verdict) bool { return v.err != nil }) {
+			return w, seen, verdicts, nil
+		}
+	}
+	needsFresh := b.opts.AttachMethod == AttachSingle || slices.ContainsFunc(changes, func(c change) bool { return c.onlyIfOff })
+	if m := w.cached(b.vm); first && m != nil && !needsFresh {
+		if verdicts := planOn(m); !slices.ContainsFunc(verdicts, func(v verdict) bool { return v.action == answer }) {
+			return w, m, verdicts, nil
+		}
+	}
+	m, err := w.readSettled(ctx, b.vm, b.waitFor)
+	if err != nil {
+		return nil, nil, nil, err
+	}
+	if m.version != b.lostVersion && m.state() != VMUnreachable {
+		b.lostVersion = ""
+	}
+	return w, m, planOn(m), nil
+}
+
+// answerSettled answers the requests that need no task, and returns the others.
+func answerSettled(m *machine, requests []*request, verdicts []verdict) (open []*request, openVerdicts []verdict) {
+	for i, r := range requests {
+		if v := verdicts[i]; v.action == answer {
+			r.vm, r.device, r.err = m, v.device, v.err
+		} else {
+			open, openVerdicts = append(open, r), append(openVerdicts, v)
+		}
+	}
+	return open, openVerdicts
+}
+
+// sendNext sends one task. It returns the requests that it has refused, and, if the task failed,
+// those that were in it.
+func (b *batch) sendNext(ctx context.Context, w *watch, m *machine, requests []*request, verdicts []verdict) (refused, failed []*request, failure error) {
+	b.screen(ctx, w, m, requests, verdicts)
+	var sending, homeless []*request
+	var specs []types.BaseVirtualDeviceConfigSpec
+	var at slot
+	for i, r := range requests {
+		switch v := verdicts[i]; {
+		case r.err != nil:
+			refused = append(refused, r)
+		case v.action == send:
+			sending, specs, at = append(sending, r), append(specs, deviceChange(r.change, v.device, i)), v.device.slot
+		case v.action == needController:
+			homeless = append(homeless, r)
+		}
+	}
+
+	// A controller gets a task of its own: hot-adding one together with disks has crashed VMs.
+	// It goes first, so that all disks share the next task, unless a removal is waiting.
+	if len(homeless) > 0 && !slices.ContainsFunc(sending, func(r *request) bool { return r.add == nil }) {
+		failure = b.reconfigure(ctx, w, m, controllerChanges(m.hardware, len(homeless)))
+		if failure != nil && !isTransient(failure) {
+			fail(homeless, fmt.Errorf("adding a paravirtual SCSI controller to VM %s: %w", m.name, failure))
+			return append(refused, homeless...), nil, nil
+		}
+		return refused, nil, failure
+	}
+	if len(sending) == 0 {
+		return refused, nil, nil
+	}
+
+	b.metrics.batchSize.Observe(float64(len(sending)))
+	for _, r := range sending {
+		r.changed = true
+	}
+	if r := sending[0]; b.opts.AttachMethod == AttachSingle && r.mode != IndependentPersistent {
+		failure = b.sendSingle(ctx, w, m, r, at)
+	} else {
+		failure = b.reconfigure(ctx, w, m, specs)
+	}
+	if failure != nil {
+		klog.InfoS("A VM task failed", "vm", m.name, "disks", len(sending), "cause", failure)
+		return refused, sending, failure
+	}
+	return refused, nil, nil
+}
+
+func (b *batch) reconfigure(ctx context.Context, w *watch, m *machine, specs []types.BaseVirtualDeviceConfigSpec) error {
+	return b.runVMTask(ctx, w, m, "ReconfigVM", func() (ref, error) {
+		res, err := methods.ReconfigVM_Task(ctx, w.vim, &types.ReconfigVM_Task{
+			This: m.ref, Spec: types.VirtualMachineConfigSpec{ChangeVersion: m.version, DeviceChange: specs},
+		})
+		if err != nil {
+			return ref{}, err
+		}
+		return res.Returnval, nil
+	})
+}
+
+// sendSingle uses the calls made for First Class Disks. They take neither a disk mode nor a changeVersion.
+func (b *batch) sendSingle(ctx context.Context, w *watch, m *machine, r *request, at slot) error {
+	id := types.ID{Id: r.volumeID}
+	if r.add == nil {
+		return b.runVMTask(ctx, w, m, "DetachDisk", func() (ref, error) {
+			res, err := methods.DetachDisk_Task(ctx, w.vim, &types.DetachDisk_Task{This: m.ref, DiskId: id})
+			if err != nil {
+				return ref{}, err
+			}
+			return res.Returnval, nil
+		})
+	}
+	return b.runVMTask(ctx, w, m, "AttachDisk", func() (ref, error) {
+		res, err := methods.AttachDisk_Task(ctx, w.vim, &types.AttachDisk_Task{
+			This: m.ref, DiskId: id, Datastore: r.add.datastore, ControllerKey: at.controller, UnitNumber: &at.unit,
+		})
+		if err != nil {
+			return ref{}, err
+		}
+		return res.Returnval, nil
+	})
+}
+
+func (b *batch) runVMTask(ctx context.Context, w *watch, m *machine, name string, start func() (ref, error)) error {
+	before := w.cached(m.ref)
+	_, err := b.runTask(ctx, name, start)
+	switch {
+	case errors.Is(err, errUnknownOutcome):
+		b.lostAt, b.lostVersion = time.Now(), m.version
+		_ = sleep(ctx, 200*time.Millisecond) // an outage would otherwise use up the rounds at once
+	case errors.Is(err, ErrBusy):
+		b.waitFor = anyTask
+	case err == nil && before != nil && before.version == m.version:
+		// The watch was up to date, so the next version that it shows is the task's, or a later one.
+		_ = w.until(ctx, confirmPatience, func() bool {
+			if after := w.machines[m.ref]; after != nil && after.version != m.version {
+				b.seen, b.lostVersion = after, ""
+			}
+			return b.seen != nil
+		})
+	}
+	return err
+}
+
+// outliveLostRequest returns once no request of this batch can apply any more. It moves the VM's
+// changeVersion on with an empty reconfigure. Where that does not work, it waits out the request.
+func (b *batch) outliveLostRequest(ctx context.Context) {
+	for nudged := false; b.lostVersion != "" && time.Since(b.lostAt) < requestLifetime; {
+		b.seen = nil
+		w, m, _, err := b.observe(ctx, nil)
+		switch {
+		case b.lostVersion == "" || hasFault(err, &types.ManagedObjectNotFound{}):
+			return
+		case err == nil && !nudged && m.state() != VMUnreachable:
+			lostAt := b.lostAt
+			err = b.reconfigure(ctx, w, m, nil)
+			b.lostAt, nudged = lostAt, err == nil || !isTransient(err) // an empty change does no harm late
+		case sleep(ctx, time.Second) != nil:
+			return
+		}
+	}
+}

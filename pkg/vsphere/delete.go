@@ -1,0 +1,86 @@
+package vsphere
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/vmware/govmomi/vim25/methods"
+	"github.com/vmware/govmomi/vim25/types"
+)
+
+// DeleteVolume deletes a volume, or returns nil if it is proven gone. It is the only code that
+// deletes one, and it refuses a volume that is attached or belongs to another cluster.
+func (c *Client) DeleteVolume(ctx context.Context, volumeID string) error {
+	_, err := onVolume(ctx, c, volumeID, "its deletion", func(ctx context.Context, w *watch) (struct{}, error) {
+		err := c.deleteVolume(inBackground(ctx), w, volumeID)
+		if errors.Is(err, ErrVolumeNotFound) {
+			err = nil
+		}
+		return struct{}{}, err
+	})
+	return err
+}
+
+func (c *Client) deleteVolume(ctx context.Context, w *watch, volumeID string) error {
+	d, err := c.findDisk(ctx, w, volumeID)
+	if err != nil {
+		return err
+	}
+	metadata, err := w.readMetadata(ctx, d)
+	if err != nil {
+		return err
+	}
+	if owner, cluster := ownerOf(metadata), c.Config().ClusterID; owner != "" && owner != cluster {
+		return errorf(ErrRefused, "volume %s belongs to cluster-id %q, not to %q, so it is not deleted; if this cluster has taken it over, run `vmdk-csi import --adopt %s`", d.id, owner, cluster, d.id)
+	}
+	if err := c.checkUnused(ctx, w, d); err != nil {
+		return err
+	}
+
+	_, _, err = c.runDiskTask(ctx, "DeleteVStorageObject", "volume "+d.id, func(ctx context.Context) (ref, error) {
+		res, err := methods.DeleteVStorageObject_Task(ctx, w.vim, &types.DeleteVStorageObject_Task{This: w.diskManager(), Id: types.ID{Id: d.id}, Datastore: d.datastore})
+		if err != nil {
+			return ref{}, err
+		}
+		return res.Returnval, nil
+	})
+	if err != nil {
+		// The reply may have been lost, or another process may have been quicker.
+		if _, findErr := c.findDisk(ctx, w, d.id); errors.Is(findErr, ErrVolumeNotFound) {
+			return nil
+		}
+		return fmt.Errorf("deleting volume %s: %w", d.id, err)
+	}
+	c.index.remove(d.id)
+	c.hints.forget(d.id)
+	return nil
+}
+
+// checkUnused returns nil if no VM lists the disk.
+func (c *Client) checkUnused(ctx context.Context, w *watch, d *disk) error {
+	if err := c.checkVanishedHolders(ctx, w, d); err != nil {
+		return err
+	}
+	held, err := w.holdersOfOne(ctx, d)
+	if err != nil {
+		return err
+	}
+	if len(held.unnamed) > 0 {
+		return hiddenConsumerError(w, d.id, strings.Join(held.unnamed, ", "))
+	}
+	for _, vm := range held.vms {
+		holder, err := w.readSettled(ctx, vm, mayChangeDisks)
+		if isHidden(err) {
+			return hiddenConsumerError(w, d.id, c.lastName(vm))
+		}
+		if err != nil {
+			return unavailable(fmt.Sprintf("volume %s may be attached to VM %s", d.id, vm.Value), err)
+		}
+		if _, listed := holder.find(d.id, d.path); listed || holder.state() == VMUnreachable {
+			return errorf(ErrRefused, "volume %s is attached to %s VM %s; detach it first", d.id, holder.state(), holder.name)
+		}
+	}
+	return nil
+}

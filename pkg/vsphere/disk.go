@@ -1,0 +1,222 @@
+package vsphere
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/vmware/govmomi/vim25/methods"
+	"github.com/vmware/govmomi/vim25/types"
+)
+
+// disk is a First Class Disk as vCenter described it at one moment.
+type disk struct {
+	id, name       string
+	datastore      ref
+	path           string
+	bytes          int64
+	format         DiskFormat
+	created        time.Time
+	outlivesVM     bool // keepAfterDeleteVm
+	changeTracking bool
+	consumers      []string
+	metadata       map[string]string // nil unless vCenter sent it along
+}
+
+func readDisk(object types.VStorageObject) *disk {
+	info := object.Config
+	d := &disk{
+		id: strings.ToLower(info.Id.Id), name: info.Name, bytes: info.CapacityInMB << 20, created: info.CreateTime,
+		outlivesVM: isTrue(info.KeepAfterDeleteVm), changeTracking: isTrue(info.ChangedBlockTrackingEnabled),
+		metadata: keyValues(info.Metadata),
+	}
+	if info.Backing != nil {
+		d.datastore = info.Backing.GetBaseConfigInfoBackingInfo().Datastore
+	}
+	if file, ok := info.Backing.(*types.BaseConfigInfoDiskFileBackingInfo); ok {
+		d.path, d.format = file.FilePath, DiskFormat(file.ProvisioningType)
+	}
+	for _, consumer := range info.ConsumerId {
+		d.consumers = append(d.consumers, consumer.Id)
+	}
+	return d
+}
+
+// hint is what we remember of a disk to save calls. Nothing is concluded from it unchecked.
+type hint struct {
+	datastore ref
+	uuid      string // backing UUID
+	madeBlank bool   // by this process, so its backing UUID is a new one
+}
+
+type hints struct {
+	mu     sync.Mutex
+	byID   map[string]hint
+	byUUID map[string]string // volume IDs
+}
+
+func (h *hints) get(id string) hint {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return h.byID[id]
+}
+
+func (h *hints) update(id string, change func(*hint)) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.byID == nil {
+		h.byID, h.byUUID = map[string]hint{}, map[string]string{}
+	}
+	known := h.byID[id]
+	delete(h.byUUID, known.uuid)
+	change(&known)
+	h.byID[id] = known
+	if known.uuid != "" {
+		h.byUUID[known.uuid] = id
+	}
+}
+
+func (h *hints) volumeWithUUID(uuid string) string {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return h.byUUID[uuid]
+}
+
+func (h *hints) forget(id string) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	delete(h.byUUID, h.byID[id].uuid)
+	delete(h.byID, id)
+}
+
+// retrieveDisk returns nil if the datastore denies having the disk.
+func (s *session) retrieveDisk(ctx context.Context, id string, datastore ref) (*disk, error) {
+	res, err := methods.RetrieveVStorageObject(ctx, s.vim, &types.RetrieveVStorageObject{
+		This: s.diskManager(), Id: types.ID{Id: id}, Datastore: datastore,
+	})
+	if hasFault(err, &types.NotFound{}) {
+		return nil, nil
+	}
+	if err != nil {
+		return nil, err
+	}
+	return readDisk(res.Returnval), nil
+}
+
+// searchError means that a disk was not found, and that some datastores did not answer.
+type searchError struct {
+	silent []ref
+	error
+}
+
+func (e *searchError) Unwrap() error { return e.error }
+
+// findDisk locates a volume. ErrVolumeNotFound is proof that it is gone.
+func (c *Client) findDisk(ctx context.Context, w *watch, id string) (*disk, error) {
+	if !isUUID(id) {
+		return nil, errorf(ErrVolumeNotFound, "volume ID %q is not the UUID of a First Class Disk", id)
+	}
+	datastores := w.datastoreRefs()
+	if last := c.hints.get(id).datastore; last.Value != "" {
+		d, err := w.retrieveDisk(ctx, id, last)
+		if d != nil {
+			return d, nil
+		}
+		// A datastore that has been hidden from us is no longer in the watch, but still counts.
+		if err != nil && !hasFault(err, &types.ManagedObjectNotFound{}) && !slices.Contains(datastores, last) {
+			datastores = append(datastores, last)
+		}
+	}
+	if len(datastores) == 0 {
+		return nil, errorf(ErrUnavailable, "cannot look for volume %s: %s sees no datastore; give that account its role on them", id, w.settings.User)
+	}
+	// A disk that moves during one search can be missed at both ends, so absence takes two.
+	for range 2 {
+		d, err := w.search(ctx, id, datastores)
+		if err != nil {
+			return nil, err
+		}
+		if d != nil {
+			c.hints.update(id, func(h *hint) { h.datastore = d.datastore })
+			return d, nil
+		}
+	}
+	c.hints.forget(id)
+	c.index.remove(id)
+	return nil, errorf(ErrVolumeNotFound, "volume %s is on none of the %d datastores", id, len(datastores))
+}
+
+// search asks all datastores at once, and returns as soon as one has the disk.
+func (w *watch) search(ctx context.Context, id string, datastores []ref) (*disk, error) {
+	type answer struct {
+		datastore ref
+		disk      *disk
+		err       error
+	}
+	answers := make(chan answer, len(datastores))
+	for _, datastore := range datastores {
+		go func() {
+			d, err := w.retrieveDisk(ctx, id, datastore)
+			answers <- answer{datastore, d, err}
+		}()
+	}
+	var silent []ref
+	var causes []string
+	for range datastores {
+		a := <-answers
+		if a.disk != nil {
+			return a.disk, nil
+		}
+		if a.err != nil {
+			silent = append(silent, a.datastore)
+			causes = append(causes, fmt.Sprintf("%s (%s)", w.datastoreName(a.datastore), describe(a.err)))
+		}
+	}
+	if len(silent) > 0 {
+		return nil, &searchError{silent, errorf(ErrUnavailable, "volume %s may be on a datastore that does not answer: %s", id, summarize(causes))}
+	}
+	return nil, nil
+}
+
+// summarize keeps a list short enough for an Event.
+func summarize(items []string) string {
+	const shown = 8
+	slices.Sort(items)
+	if len(items) > shown {
+		return fmt.Sprintf("%s; and %d more", strings.Join(items[:shown], "; "), len(items)-shown)
+	}
+	return strings.Join(items, "; ")
+}
+
+// protect makes sure that the disk survives the destruction of its VM.
+func (s *session) protect(ctx context.Context, d *disk) error {
+	if d.outlivesVM {
+		return nil
+	}
+	_, err := methods.SetVStorageObjectControlFlags(ctx, s.vim, &types.SetVStorageObjectControlFlags{
+		This: s.diskManager(), Id: types.ID{Id: d.id}, Datastore: d.datastore,
+		ControlFlags: []string{string(types.VslmVStorageObjectControlFlagKeepAfterDeleteVm)},
+	})
+	if err != nil {
+		return fmt.Errorf("setting keepAfterDeleteVm on volume %s: %w", d.id, callError(err))
+	}
+	return nil
+}
+
+// backingUUID reads the identity that a guest would see.
+func (w *watch) backingUUID(ctx context.Context, d *disk) (string, error) {
+	datastore := w.datastore(d.datastore)
+	manager := w.vim.ServiceContent.VirtualDiskManager
+	if datastore == nil || manager == nil {
+		return "", errors.New("its datastore is not in the configured datacenters")
+	}
+	res, err := methods.QueryVirtualDiskUuid(ctx, w.vim, &types.QueryVirtualDiskUuid{This: *manager, Name: d.path, Datacenter: &datastore.datacenter})
+	if err != nil {
+		return "", err
+	}
+	return guestUUID(res.Returnval), nil
+}

@@ -1,0 +1,216 @@
+package vsphere
+
+import (
+	"context"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/vmware/govmomi/vim25/methods"
+	"github.com/vmware/govmomi/vim25/types"
+	"golang.org/x/sync/errgroup"
+	"k8s.io/klog/v2"
+)
+
+const (
+	catalogPage = 250
+	// ownerRecheck is how long we believe that a disk has no owner: import and restore add one later.
+	ownerRecheck = 10 * time.Minute
+)
+
+// index knows every disk by name, which vCenter cannot look up reliably: only a datastore's list of
+// IDs is complete. A scan lists each datastore, and asks about the IDs that are new.
+type index struct {
+	scanning sync.Mutex
+	scanned  time.Time // when the last complete scan began; guarded by scanning
+
+	mu      sync.Mutex
+	entries map[string]indexEntry
+	byName  map[string][]string
+}
+
+type indexEntry struct {
+	name      string
+	bytes     int64
+	datastore ref
+	owner     string
+	ownerRead time.Time // zero if the catalog could not say
+	added     time.Time
+}
+
+func (x *index) put(id string, e indexEntry) {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	if x.entries == nil {
+		x.entries, x.byName = map[string]indexEntry{}, map[string][]string{}
+	}
+	x.removeLocked(id)
+	e.added = time.Now()
+	x.entries[id] = e
+	x.byName[e.name] = append(x.byName[e.name], id)
+}
+
+// putDisk records a disk that was just read or made, with its metadata if that is known.
+func (x *index) putDisk(d *disk) {
+	e := indexEntry{name: d.name, bytes: d.bytes, datastore: d.datastore, owner: ownerOf(d.metadata)}
+	if d.metadata != nil {
+		e.ownerRead = time.Now()
+	}
+	x.put(d.id, e)
+}
+
+func (x *index) remove(id string) {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	x.removeLocked(id)
+}
+
+func (x *index) removeLocked(id string) {
+	e, ok := x.entries[id]
+	if !ok {
+		return
+	}
+	delete(x.entries, id)
+	if x.byName[e.name] = slices.DeleteFunc(x.byName[e.name], func(other string) bool { return other == id }); len(x.byName[e.name]) == 0 {
+		delete(x.byName, e.name)
+	}
+}
+
+func (x *index) has(id string) bool {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	_, ok := x.entries[id]
+	return ok
+}
+
+func (x *index) named(name string) []string {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	return slices.Clone(x.byName[name])
+}
+
+// ownedBy returns the sizes of a cluster's disks, by ID.
+func (x *index) ownedBy(cluster string) map[string]int64 {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	sizes := map[string]int64{}
+	for id, e := range x.entries {
+		if e.owner == cluster {
+			sizes[id] = e.bytes
+		}
+	}
+	return sizes
+}
+
+// scan makes the index hold every disk that existed at the given time on an accessible datastore.
+func (c *Client) scan(ctx context.Context, w *watch, since time.Time) error {
+	x := &c.index
+	x.scanning.Lock()
+	defer x.scanning.Unlock()
+	if x.scanned.After(since) {
+		return nil
+	}
+	began := time.Now()
+	listed, answered, err := w.listDisks(ctx)
+	if err != nil {
+		return err
+	}
+	for id, datastore := range listed {
+		c.hints.update(id, func(h *hint) { h.datastore = datastore })
+	}
+	if err := c.describeNew(ctx, w, x.reconcile(listed, answered, began), listed); err != nil {
+		return err
+	}
+	x.scanned = began
+	return nil
+}
+
+// listDisks returns the datastore of each disk, and the datastores that it asked.
+func (w *watch) listDisks(ctx context.Context) (map[string]ref, []ref, error) {
+	var mu sync.Mutex
+	var answered []ref
+	listed := map[string]ref{}
+	group, ctx := errgroup.WithContext(ctx)
+	for _, store := range w.allDatastores() {
+		if !store.accessible {
+			continue
+		}
+		group.Go(func() error {
+			res, err := methods.ListVStorageObject(ctx, w.vim, &types.ListVStorageObject{This: w.diskManager(), Datastore: store.ref})
+			if hasFault(err, &types.NoPermission{}) {
+				return nil // we cannot have made a disk there either
+			}
+			if err != nil {
+				return unavailable("listing the disks on datastore "+store.name, err)
+			}
+			mu.Lock()
+			defer mu.Unlock()
+			answered = append(answered, store.ref)
+			for _, id := range res.Returnval {
+				listed[strings.ToLower(id.Id)] = store.ref
+			}
+			return nil
+		})
+	}
+	err := group.Wait()
+	return listed, answered, err
+}
+
+// reconcile drops the disks that their datastore no longer lists, and returns those to ask about.
+func (x *index) reconcile(listed map[string]ref, answered []ref, began time.Time) []string {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	for id, e := range x.entries {
+		if datastore, ok := listed[id]; ok {
+			e.datastore = datastore
+			x.entries[id] = e
+		} else if e.added.Before(began) && slices.Contains(answered, e.datastore) {
+			x.removeLocked(id)
+		}
+	}
+	var ask []string
+	for id := range listed {
+		if e, known := x.entries[id]; !known || e.owner == "" && time.Since(e.ownerRead) > ownerRecheck {
+			ask = append(ask, id)
+		}
+	}
+	return ask
+}
+
+// describeNew takes what it can from the catalog, and asks the datastores for the rest.
+func (c *Client) describeNew(ctx context.Context, w *watch, ids []string, listed map[string]ref) error {
+	for page := range slices.Chunk(ids, catalogPage) {
+		results, err := w.readCatalog(ctx, page)
+		if err != nil {
+			klog.InfoS("The disk catalog does not answer, asking the datastores", "cause", describe(err))
+			break
+		}
+		for _, r := range results {
+			id := strings.ToLower(r.Id.Id)
+			c.index.put(id, indexEntry{name: r.Name, bytes: r.CapacityInMB << 20, datastore: listed[id], owner: ownerOf(keyValues(r.Metadata)), ownerRead: time.Now()})
+		}
+	}
+
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(maxBackgroundCalls)
+	for _, id := range ids {
+		if c.index.has(id) {
+			continue
+		}
+		group.Go(func() error {
+			d, err := w.retrieveDisk(ctx, id, listed[id])
+			if err != nil {
+				return unavailable("reading disk "+id, err)
+			}
+			if d == nil { // the list was stale, or the disk has moved since
+				d, _ = c.findDisk(ctx, w, id)
+			}
+			if d != nil {
+				c.index.putDisk(d)
+			}
+			return nil
+		})
+	}
+	return group.Wait()
+}

@@ -1,0 +1,259 @@
+package vsphere
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/vmware/govmomi/vim25/methods"
+	"github.com/vmware/govmomi/vim25/types"
+	"golang.org/x/sync/errgroup"
+)
+
+const (
+	// lookupLifetime is how long an attach or detach trusts a look-up by UUID. The watch cannot
+	// see a twin appear, since it does not cover other VMs.
+	lookupLifetime = 5 * time.Minute
+	// failedLookupLifetime spaces out the look-ups of a node that has no VM, or several.
+	failedLookupLifetime = 5 * time.Second
+	forever              = time.Duration(1<<63 - 1)
+)
+
+// nodeLookup is vCenter's answer to "which VM has this UUID?".
+type nodeLookup struct {
+	vm  ref
+	err error // ErrVMNotFound or ErrAmbiguous
+	at  time.Time
+}
+
+func (w *watch) applyMachine(update types.ObjectUpdate) *machine {
+	old := w.machines[update.Obj]
+	if update.Kind == types.ObjectUpdateKindLeave {
+		delete(w.machines, update.Obj)
+		return old
+	}
+	m := &machine{ref: update.Obj}
+	if old != nil && update.Kind == types.ObjectUpdateKindModify {
+		*m = *old
+	}
+	for _, change := range update.ChangeSet {
+		m.set(change.Name, change.Val)
+	}
+	if len(update.MissingSet) > 0 {
+		// vCenter need not say when the properties are back, so the next use looks the node up afresh.
+		m.unreadable = true
+	}
+	w.machines[update.Obj] = m
+	return m
+}
+
+// sawMachine remembers a node VM's last state, which matters once the VM has vanished.
+func (c *Client) sawMachine(m *machine) {
+	c.mu.Lock()
+	if known := c.lastSeen[m.uuid]; known != nil && known.ref == m.ref {
+		c.lastSeen[m.uuid] = m
+	}
+	c.mu.Unlock()
+	c.notify(m.uuid)
+}
+
+func (w *watch) cached(vm ref) *machine {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.machines[vm]
+}
+
+// nodeMachines returns the watched VMs that are known to be nodes.
+func (w *watch) nodeMachines() []*machine {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	var all []*machine
+	for nodeID, lookup := range w.nodes {
+		if m := w.machines[lookup.vm]; m != nil && m.uuid == nodeID {
+			all = append(all, m)
+		}
+	}
+	return all
+}
+
+func (w *watch) nameOf(object ref) string {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if name, ok := w.names[object]; ok {
+		return name
+	}
+	return object.Value
+}
+
+// node returns a node's VM from the watch, looking it up if the last look-up is older than maxAge.
+func (c *Client) node(ctx context.Context, w *watch, nodeID string, maxAge time.Duration) (*machine, error) {
+	w.mu.Lock()
+	lookup, known := w.nodes[nodeID]
+	m := w.machines[lookup.vm]
+	w.mu.Unlock()
+	age := time.Since(lookup.at)
+	switch {
+	case known && lookup.err != nil && age < min(maxAge, failedLookupLifetime):
+		return nil, lookup.err
+	case m != nil && m.uuid == nodeID && !m.unreadable && age < maxAge:
+		return m, nil
+	}
+
+	result := c.lookups.DoChan(fmt.Sprintf("%p %s", w, nodeID), func() (any, error) {
+		return c.lookUpNode(w.ctx, w, nodeID)
+	})
+	select {
+	case r := <-result:
+		m, _ := r.Val.(*machine)
+		return m, r.Err
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+}
+
+// nodeForChange returns the VM that an attach or detach is meant for. Only a VM that is running is
+// taken from the cache: if it is not, another may have taken over its UUID.
+func (c *Client) nodeForChange(ctx context.Context, w *watch, nodeID string) (*machine, error) {
+	started := time.Now()
+	m, err := c.node(ctx, w, nodeID, lookupLifetime)
+	if err == nil && m.state() == VMRunning || errors.Is(err, ErrUnavailable) {
+		return m, err
+	}
+	return c.node(ctx, w, nodeID, time.Since(started))
+}
+
+func (c *Client) lookUpNode(ctx context.Context, w *watch, nodeID string) (*machine, error) {
+	vm, err := w.findVM(ctx, nodeID)
+	if errors.Is(err, ErrUnavailable) {
+		return nil, err
+	}
+	var m *machine
+	if err == nil {
+		if m, err = w.follows(ctx, vm); err != nil {
+			return nil, unavailable("watching the VM of node "+nodeID, err)
+		}
+		c.mu.Lock()
+		c.lastSeen[nodeID] = w.latest(m)
+		c.mu.Unlock()
+	}
+	w.mu.Lock()
+	w.nodes[nodeID] = nodeLookup{vm: vm, err: err, at: time.Now()}
+	w.mu.Unlock()
+	return m, err
+}
+
+// latest returns the cache's state of m's VM, or m if the VM has left.
+func (w *watch) latest(m *machine) *machine {
+	if newer := w.cached(m.ref); newer != nil {
+		return newer
+	}
+	return m
+}
+
+// follows puts a VM under the watch, and returns its state.
+func (w *watch) follows(ctx context.Context, vm ref) (*machine, error) {
+	m := w.cached(vm)
+	if m != nil && m.unreadable {
+		// Take it out first, so that it enters again with all of its properties.
+		if _, err := methods.ModifyListView(ctx, w.vim, &types.ModifyListView{This: w.list, Remove: []ref{vm}}); err != nil {
+			return nil, err
+		}
+		if err := w.until(ctx, connectPatience, func() bool { return w.machines[vm] == nil }); err != nil {
+			return nil, err
+		}
+	} else if m != nil {
+		return m, nil
+	}
+	known, err := w.include(ctx, vm)
+	if err != nil {
+		return nil, err
+	}
+	if !known {
+		return nil, errors.New("it vanished during the look-up")
+	}
+	err = w.until(ctx, callTimeout, func() bool {
+		m = w.machines[vm]
+		return m != nil
+	})
+	return m, err
+}
+
+// findVM asks vCenter for the one VM with a BIOS UUID, in any datacenter.
+func (w *watch) findVM(ctx context.Context, nodeID string) (ref, error) {
+	if !isUUID(nodeID) {
+		return ref{}, errorf(ErrVMNotFound, "node ID %q is not a VM's BIOS UUID", nodeID)
+	}
+	res, err := methods.FindAllByUuid(ctx, w.vim, &types.FindAllByUuid{
+		This: *w.vim.ServiceContent.SearchIndex, Uuid: nodeID, VmSearch: true, InstanceUuid: new(false),
+	})
+	if err != nil {
+		return ref{}, unavailable("looking up the VM of node "+nodeID, err)
+	}
+	switch len(res.Returnval) {
+	case 0:
+		return ref{}, errorf(ErrVMNotFound, "vCenter shows %s no VM with the BIOS UUID %s; if the VM exists, give that account its role on it", w.settings.User, nodeID)
+	case 1:
+		return res.Returnval[0], nil
+	}
+	var names []string
+	for _, vm := range res.Returnval {
+		name := vm.Value
+		if m, err := w.read(ctx, vm); err == nil {
+			name = fmt.Sprintf("%s (%s, %s)", m.name, vm.Value, m.power)
+		}
+		names = append(names, name)
+	}
+	slices.Sort(names)
+	return ref{}, errorf(ErrAmbiguous, "the VMs %s share the BIOS UUID %s; give the one that is not the node another UUID, or remove it from the inventory", strings.Join(names, " and "), nodeID)
+}
+
+// read fetches a VM's state from vCenter rather than from the cache.
+func (s *session) read(ctx context.Context, vm ref) (*machine, error) {
+	objects, err := s.retrieve(ctx, propertiesOf([]ref{vm}, machineProperties...))
+	if err != nil {
+		return nil, err
+	}
+	if len(objects) == 0 {
+		return nil, fmt.Errorf("vCenter returned nothing for VM %s", vm.Value)
+	}
+	if err := missingError(objects[0].MissingSet); err != nil {
+		return nil, err
+	}
+	m := &machine{ref: vm}
+	for _, property := range objects[0].PropSet {
+		m.set(property.Name, property.Val)
+	}
+	return m, nil
+}
+
+// allNodes returns the VM of every node that has one. A node whose VM is missing or ambiguous
+// is left out, so that it cannot hold up the others.
+func (c *Client) allNodes(ctx context.Context, w *watch) ([]*machine, error) {
+	var ids []string
+	if c.opts.Nodes != nil {
+		ids = c.opts.Nodes()
+	} else {
+		c.mu.Lock()
+		ids = slices.Collect(maps.Keys(c.lastSeen))
+		c.mu.Unlock()
+	}
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(maxBackgroundCalls)
+	for _, id := range ids {
+		group.Go(func() error {
+			_, err := c.node(ctx, w, strings.ToLower(id), forever)
+			if errors.Is(err, ErrVMNotFound) || errors.Is(err, ErrAmbiguous) {
+				return nil
+			}
+			return err
+		})
+	}
+	if err := group.Wait(); err != nil {
+		return nil, err
+	}
+	return w.nodeMachines(), nil
+}

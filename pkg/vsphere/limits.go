@@ -1,0 +1,48 @@
+package vsphere
+
+import "context"
+
+// vCenter runs about 640 operations at once for all of its users. Calls go in two lanes, so that
+// no amount of provisioning delays an attach or a detach. VM tasks are limited to one per VM.
+const (
+	maxAttachCalls     = 48
+	maxBackgroundCalls = 16
+	maxDiskTasks       = 32
+)
+
+type semaphore chan struct{}
+
+func (s semaphore) acquire(ctx context.Context) error {
+	select {
+	case s <- struct{}{}:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+func (s semaphore) release() { <-s }
+
+type lanes struct{ attach, background, diskTasks semaphore }
+
+func newLanes() lanes {
+	return lanes{
+		attach:     make(semaphore, maxAttachCalls),
+		background: make(semaphore, maxBackgroundCalls),
+		diskTasks:  make(semaphore, maxDiskTasks),
+	}
+}
+
+type backgroundKey struct{}
+
+// inBackground sends the calls made with ctx through the lane for provisioning and listing.
+func inBackground(ctx context.Context) context.Context {
+	return context.WithValue(ctx, backgroundKey{}, true)
+}
+
+func (l lanes) forCall(ctx context.Context) semaphore {
+	if ctx.Value(backgroundKey{}) != nil {
+		return l.background
+	}
+	return l.attach
+}

@@ -1,0 +1,109 @@
+package vsphere
+
+import (
+	"context"
+	"slices"
+	"time"
+)
+
+const (
+	// A burst arrives spread over some milliseconds. Waiting for a pause in it costs far less
+	// than the second task that its tail would need.
+	gatherPause = 30 * time.Millisecond
+	gatherLimit = 400 * time.Millisecond
+)
+
+// request is a change that waits for its VM.
+type request struct {
+	change
+	nodeID string
+	// cleared are VMs that vCenter names as the disk's consumers, but that were seen not to list it.
+	cleared []ref
+
+	// The batch sets these before it closes done.
+	device  device // where the volume is, after an attach
+	vm      *machine
+	changed bool // a task was sent for it
+	err     error
+	done    chan struct{}
+}
+
+func (r *request) wait(ctx context.Context) error {
+	select {
+	case <-r.done:
+		return r.err
+	case <-ctx.Done():
+		return errorf(ErrBusy, "volume %s is still waiting for its VM's tasks", r.volumeID)
+	}
+}
+
+// queue holds the requests for one VM. It exists only while its worker runs. Client.mu guards it.
+type queue struct {
+	waiting     []*request
+	lastArrival time.Time
+}
+
+// enqueue adds requests to a VM's queue. Those of one call go into the same task.
+func (c *Client) enqueue(vm ref, requests ...*request) {
+	for _, r := range requests {
+		r.done = make(chan struct{})
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	q := c.queues[vm]
+	if q == nil {
+		q = &queue{}
+		c.queues[vm] = q
+		go c.drain(vm, q)
+	}
+	q.waiting = append(q.waiting, requests...)
+	q.lastArrival = time.Now()
+}
+
+func (c *Client) drain(vm ref, q *queue) {
+	for {
+		if c.opts.AttachMethod != AttachSingle {
+			c.gather(q)
+		}
+		requests := c.take(vm, q)
+		if len(requests) == 0 {
+			return
+		}
+		(&batch{Client: c, vm: vm}).run(c.life, requests)
+		for _, r := range requests {
+			close(r.done)
+		}
+	}
+}
+
+func (c *Client) gather(q *queue) {
+	for start := time.Now(); time.Since(start) < gatherLimit; {
+		c.mu.Lock()
+		wait := gatherPause - time.Since(q.lastArrival)
+		c.mu.Unlock()
+		if wait <= 0 {
+			return
+		}
+		time.Sleep(wait)
+	}
+}
+
+// take removes the next batch, in which no volume is twice. With nothing left it retires the queue.
+func (c *Client) take(vm ref, q *queue) []*request {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	var taken []*request
+	seen := map[string]bool{}
+	q.waiting = slices.DeleteFunc(q.waiting, func(r *request) bool {
+		if seen[r.volumeID] || c.opts.AttachMethod == AttachSingle && len(taken) > 0 {
+			return false
+		}
+		seen[r.volumeID] = true
+		taken = append(taken, r)
+		return true
+	})
+	if len(taken) == 0 {
+		delete(c.queues, vm)
+	}
+	return taken
+}

@@ -1,0 +1,129 @@
+package vsphere
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/vmware/govmomi/vim25/methods"
+	"github.com/vmware/govmomi/vim25/types"
+)
+
+// VMState is what vCenter can vouch for about a VM.
+type VMState int
+
+const (
+	// VMUnreachable is a VM that is disconnected, orphaned or inaccessible. It may be running.
+	VMUnreachable VMState = iota
+	// VMRunning is connected and powered on.
+	VMRunning
+	// VMSuspended is connected and suspended.
+	VMSuspended
+	// VMPoweredOff is connected and powered off.
+	VMPoweredOff
+)
+
+func (s VMState) String() string {
+	return [...]string{"unreachable", "running", "suspended", "powered-off"}[s]
+}
+
+// VM describes a node's virtual machine.
+type VM struct {
+	NodeID, Name, Host string
+	State              VMState
+	// Connection is vCenter's word for it: connected, disconnected, orphaned, inaccessible or invalid.
+	Connection string
+	BootTime   time.Time
+	// Volumes are the IDs of the First Class Disks that it lists, anyone's.
+	Volumes []string
+}
+
+func (m *machine) connectionText() string {
+	if m.unreadable || m.connection == "" {
+		return "unreadable"
+	}
+	return string(m.connection)
+}
+
+func (c *Client) describeVM(w *watch, m *machine) VM {
+	vm := VM{NodeID: m.uuid, Name: m.name, Host: w.nameOf(m.host), State: m.state(), Connection: m.connectionText(), BootTime: m.bootTime}
+	for _, d := range m.disks {
+		if id := c.volumeOf(d); id != "" {
+			vm.Volumes = append(vm.Volumes, id)
+		}
+	}
+	return vm
+}
+
+// volumeOf returns the volume behind a device, or "". For a device without an ID it knows only the
+// attaches that this process has confirmed, which the attacher repeats for volumes that we do not list.
+func (c *Client) volumeOf(d device) string {
+	if d.volumeID != "" {
+		return d.volumeID
+	}
+	return c.hints.volumeWithUUID(d.uuid)
+}
+
+// VM returns a node's VM from the watch. The first call for a node starts watching it.
+func (c *Client) VM(ctx context.Context, nodeID string) (VM, error) {
+	w, err := c.connected(ctx)
+	if err != nil {
+		return VM{}, err
+	}
+	m, err := c.node(ctx, w, strings.ToLower(nodeID), forever)
+	if err != nil {
+		return VM{}, err
+	}
+	return c.describeVM(w, m), nil
+}
+
+// CurrentVM looks a node's VM up afresh, which finds a twin, and reads it once its tasks have ended.
+func (c *Client) CurrentVM(ctx context.Context, nodeID string) (VM, error) {
+	w, m, err := c.current(ctx, nodeID)
+	if err != nil {
+		return VM{}, err
+	}
+	return c.describeVM(w, m), nil
+}
+
+func (c *Client) current(ctx context.Context, nodeID string) (*watch, *machine, error) {
+	w, err := c.connected(ctx)
+	if err != nil {
+		return nil, nil, err
+	}
+	known, err := c.node(ctx, w, strings.ToLower(nodeID), 0)
+	if err != nil {
+		return nil, nil, err
+	}
+	m, err := w.readSettled(ctx, known.ref, mayChangeDisks)
+	if err != nil {
+		return nil, nil, unavailable("reading VM "+known.name, err)
+	}
+	return w, m, nil
+}
+
+// PowerOff cuts the power of a node's VM, and returns nil once vCenter shows it off.
+func (c *Client) PowerOff(ctx context.Context, nodeID string) error {
+	w, m, err := c.current(ctx, nodeID)
+	if err != nil || m.state() == VMPoweredOff {
+		return err
+	}
+	if m.state() == VMUnreachable {
+		return unreachableError(m, w.nameOf(m.host), "cannot power off")
+	}
+	_, err = c.runTask(ctx, "PowerOffVM", func() (ref, error) {
+		res, err := methods.PowerOffVM_Task(ctx, w.vim, &types.PowerOffVM_Task{This: m.ref})
+		if err != nil {
+			return ref{}, err
+		}
+		return res.Returnval, nil
+	})
+	if _, after, readErr := c.current(ctx, nodeID); readErr == nil && after.state() == VMPoweredOff {
+		return nil
+	}
+	if err == nil {
+		return errorf(ErrUnavailable, "VM %s was powered off, but vCenter does not show it so", m.name)
+	}
+	return fmt.Errorf("powering off VM %s: %w", m.name, err)
+}
