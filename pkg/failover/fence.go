@@ -1,0 +1,79 @@
+package failover
+
+import (
+	"encoding/json"
+	"fmt"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+)
+
+const (
+	// FenceAnnotation on a Node records a failover in progress, so that any leader can finish it.
+	FenceAnnotation = "csi.vmdk.dev/fence"
+	// FencedTaint keeps pods off a node until kubelet has let go of the disks taken from it.
+	FencedTaint = "csi.vmdk.dev/fenced"
+	// UnreachableAnnotation on a Node names a VM that was last seen on a lost host.
+	UnreachableAnnotation = "csi.vmdk.dev/vm-unreachable"
+	// SettingKey is the Node label ("false"), the pod annotation ("true" or "false") and the
+	// CSIDriver annotation ("paused") that steer failover.
+	SettingKey = "csi.vmdk.dev/failover"
+
+	outOfServiceValue = "nodeshutdown"
+
+	// awaitingKubelet takes the place of the volumes that we remove from status.volumesInUse.
+	// Kubelet writes its status only on a change or every five minutes, and just after a restart
+	// it reports Ready without touching that list. This entry is a change to it, so it goes at the
+	// first tick at which kubelet knows its volumes, and its absence shows that the list is kubelet's.
+	awaitingKubelet = "awaiting-kubelet"
+)
+
+// fence is the content of FenceAnnotation. A nil fence is empty.
+type fence struct {
+	NodeID  string      `json:"nodeID"`
+	Since   time.Time   `json:"since"`
+	Volumes []string    `json:"volumes,omitempty"`
+	Pods    []types.UID `json:"pods,omitempty"`
+	// OutOfService is the timeAdded of the out-of-service taint that we set. One with another
+	// time, or none, is an operator's.
+	OutOfService time.Time `json:"outOfService,omitzero"`
+}
+
+func (r *fence) hasVolume(id string) bool  { return r != nil && slices.Contains(r.Volumes, id) }
+func (r *fence) hasPod(uid types.UID) bool { return r != nil && slices.Contains(r.Pods, uid) }
+
+// readFence returns an empty record along with the error for a damaged one, and for our taint alone.
+func readFence(node *corev1.Node) (*fence, error) {
+	text, ok := node.Annotations[FenceAnnotation]
+	if !ok {
+		if slices.ContainsFunc(node.Spec.Taints, isFencedTaint) {
+			return &fence{}, nil
+		}
+		return nil, nil
+	}
+	var r fence
+	if err := json.Unmarshal([]byte(text), &r); err != nil {
+		return &fence{}, fmt.Errorf("annotation %s of node %s is damaged; remove it: %w", FenceAnnotation, node.Name, err)
+	}
+	return &r, nil
+}
+
+func isFencedTaint(t corev1.Taint) bool { return t.Key == FencedTaint }
+
+func isOutOfServiceTaint(t corev1.Taint) bool { return t.Key == corev1.TaintNodeOutOfService }
+
+func (r *fence) owns(t corev1.Taint) bool {
+	return r != nil && isOutOfServiceTaint(t) && t.TimeAdded != nil && t.TimeAdded.Time.Equal(r.OutOfService)
+}
+
+func outOfServiceOwner(node *corev1.Node, r *fence) taintOwner {
+	switch {
+	case slices.ContainsFunc(node.Spec.Taints, r.owns):
+		return ours
+	case slices.ContainsFunc(node.Spec.Taints, isOutOfServiceTaint):
+		return theirs
+	}
+	return nobody
+}
