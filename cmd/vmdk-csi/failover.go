@@ -1,0 +1,44 @@
+package main
+
+import (
+	"os"
+	"strings"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/spf13/cobra"
+	"k8s.io/client-go/informers"
+	"k8s.io/client-go/kubernetes"
+
+	"github.com/vmdk-csi/vmdk-csi/pkg/failover"
+)
+
+const podNamespaceFile = "/var/run/secrets/kubernetes.io/serviceaccount/namespace"
+
+type failoverFlags struct {
+	policy   failover.Policy
+	election failover.Election
+}
+
+func (f *failoverFlags) register(cmd *cobra.Command) {
+	flags := cmd.Flags()
+	flags.BoolVar(&f.policy.Enabled, "failover", true, "move pods and their volumes off lost nodes")
+	flags.BoolVar(&f.policy.DryRun, "failover-dry-run", false, "report in Events what failover would do, and do not do it")
+	flags.StringVar((*string)(&f.policy.Unresponsive), "unresponsive-node", string(failover.Detach), "what to do about a Not Ready node whose VM runs: detach, power-off or wait")
+	flags.DurationVar(&f.policy.PowerOffDelay, "power-off-delay", 30*time.Second, "how long a node is Not Ready before --unresponsive-node=power-off acts")
+	flags.StringVar(&f.election.Namespace, "leader-election-namespace", "", "namespace of the failover leader's Lease (default: the pod's, else \"default\")")
+	flags.DurationVar(&f.election.LeaseDuration, "leader-election-lease-duration", 10*time.Second, "how long other replicas wait for a silent leader")
+	flags.DurationVar(&f.election.RenewDeadline, "leader-election-renew-deadline", 7*time.Second, "how long the leader tries to renew before it steps down")
+	flags.DurationVar(&f.election.RetryPeriod, "leader-election-retry-period", time.Second, "time between attempts to take or renew the Lease")
+}
+
+func (f *failoverFlags) build(kube kubernetes.Interface, factory informers.SharedInformerFactory, driverName string, metrics prometheus.Registerer) (*failover.Controller, error) {
+	election := f.election
+	if election.Namespace == "" {
+		election.Namespace = "default"
+		if own, err := os.ReadFile(podNamespaceFile); err == nil {
+			election.Namespace = strings.TrimSpace(string(own))
+		}
+	}
+	return failover.New(kube, factory, failover.Options{DriverName: driverName, Policy: f.policy, Election: election, Metrics: metrics})
+}
