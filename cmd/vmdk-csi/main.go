@@ -13,6 +13,7 @@ import (
 	"syscall"
 
 	"github.com/spf13/cobra"
+	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 	"k8s.io/klog/v2"
@@ -45,7 +46,7 @@ func rootCommand() *cobra.Command {
 	logFlags := flag.NewFlagSet("klog", flag.ContinueOnError)
 	klog.InitFlags(logFlags)
 	root.PersistentFlags().AddGoFlag(logFlags.Lookup("v"))
-	root.AddCommand(nodeCommand(), versionCommand())
+	root.AddCommand(controllerCommand(), nodeCommand(), versionCommand())
 	return root
 }
 
@@ -78,4 +79,15 @@ func kubeConfig(path string) (*rest.Config, error) {
 		return nil, nil
 	}
 	return cfg, err
+}
+
+// kubeClient returns nil where kubeConfig does.
+func kubeClient(path string) (kubernetes.Interface, error) {
+	cfg, err := kubeConfig(path)
+	if cfg == nil {
+		return nil, err
+	}
+	// A failover makes a few requests for each pod of a node, all at once.
+	cfg.QPS, cfg.Burst = 100, 200
+	return kubernetes.NewForConfig(cfg)
 }

@@ -1,0 +1,140 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/spf13/cobra"
+	"golang.org/x/sync/errgroup"
+	"k8s.io/client-go/informers"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/klog/v2"
+
+	"github.com/vmdk-csi/vmdk-csi/pkg/cluster"
+	"github.com/vmdk-csi/vmdk-csi/pkg/config"
+	"github.com/vmdk-csi/vmdk-csi/pkg/controller"
+	"github.com/vmdk-csi/vmdk-csi/pkg/driver"
+	"github.com/vmdk-csi/vmdk-csi/pkg/failover"
+	"github.com/vmdk-csi/vmdk-csi/pkg/vsphere"
+)
+
+type controllerFlags struct {
+	serve              driver.Options
+	vsphere            vsphere.Options
+	failover           failoverFlags
+	config, kubeconfig string
+	topologyKeys       []string
+}
+
+func controllerCommand() *cobra.Command {
+	var f controllerFlags
+	cmd := &cobra.Command{Use: "controller", Short: "Serve the CSI Controller service, and fail lost nodes over", Args: cobra.NoArgs}
+	name, flags := driverNameFlag(cmd), cmd.Flags()
+	flags.StringVar(&f.serve.Endpoint, "endpoint", "", "CSI socket, as unix://PATH (required)")
+	flags.StringVar(&f.serve.HTTPEndpoint, "http-endpoint", "", "address for /healthz, /readyz and /metrics, such as :9808")
+	flags.StringVar(&f.config, "config", "", "vSphere configuration file (required)")
+	flags.StringVar(&f.kubeconfig, "kubeconfig", "", "kubeconfig file (default: the pod's service account, else no Kubernetes)")
+	flags.StringVar((*string)(&f.vsphere.AttachMethod), "attach-method", string(vsphere.AttachBatch), "batch: one task for all disks that wait for a VM; single: one task per disk")
+	flags.BoolVar(&f.vsphere.ClearChangeTracking, "clear-changed-block-tracking", false, "turn a disk's changed-block tracking off when its VM has none")
+	flags.StringSliceVar(&f.topologyKeys, "topology-keys", nil, "Node labels that make up a zone")
+	f.failover.register(cmd)
+	cobra.CheckErr(errors.Join(cmd.MarkFlagRequired("endpoint"), cmd.MarkFlagRequired("config")))
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		if m := f.vsphere.AttachMethod; m != vsphere.AttachBatch && m != vsphere.AttachSingle {
+			return fmt.Errorf("--attach-method is %q; use %s or %s", m, vsphere.AttachBatch, vsphere.AttachSingle)
+		}
+		f.serve.Name, f.serve.Version = *name, version
+		return f.run(cmd.Context())
+	}
+	return cmd
+}
+
+func (f *controllerFlags) run(ctx context.Context) error {
+	kube, err := kubeClient(f.kubeconfig)
+	if err != nil {
+		return err
+	}
+	cfg, err := loadConfig(ctx, f.config, kube)
+	if err != nil {
+		return err
+	}
+	metrics := prometheus.NewRegistry()
+	f.serve.Metrics, f.vsphere.Metrics = metrics, metrics
+
+	var watcher *failover.Controller
+	var factory informers.SharedInformerFactory
+	if kube == nil {
+		klog.InfoS("Failover is off, because there is no Kubernetes: this is not a pod, and --kubeconfig is not given")
+	} else {
+		factory = informers.NewSharedInformerFactory(kube, 0)
+		if watcher, err = f.failover.build(kube, factory, f.serve.Name, metrics); err != nil {
+			return err
+		}
+		f.vsphere.Guard, f.vsphere.Nodes = watcher, cluster.NodeIDs(factory, f.serve.Name)
+	}
+	vc := vsphere.New(cfg, f.vsphere)
+	f.serve.Controller, f.serve.Ready = controller.New(vc, controller.Options{}), vc.Ready
+
+	// The session ends last, so that the calls which are running at a stop can finish.
+	defer inBackground(context.WithoutCancel(ctx), vc.Run)()
+	defer inBackground(ctx, func(ctx context.Context) { followConfig(ctx, f.config, kube, vc) })()
+
+	group, ctx := errgroup.WithContext(ctx)
+	if watcher != nil {
+		factory.Start(ctx.Done())
+		// With half a list of nodes, an attached volume would be reported as attached nowhere.
+		factory.WaitForCacheSync(ctx.Done())
+		group.Go(func() error { return watcher.Run(ctx, vc) })
+	}
+	group.Go(func() error { return driver.Serve(ctx, f.serve) })
+	return group.Wait()
+}
+
+// inBackground starts work, and returns a function that ends it and waits for it.
+func inBackground(ctx context.Context, work func(context.Context)) (stop func()) {
+	ctx, cancel := context.WithCancel(ctx)
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		work(ctx)
+	}()
+	return func() {
+		cancel()
+		<-done
+	}
+}
+
+// loadConfig reads the configuration file, and logs its warnings. kube may be nil.
+func loadConfig(ctx context.Context, path string, kube kubernetes.Interface) (*config.Config, error) {
+	cfg, err := config.Load(path)
+	if err != nil {
+		return nil, err
+	}
+	for _, warning := range cfg.Warnings {
+		klog.InfoS("Configuration warning", "warning", warning)
+	}
+	return cfg, completeClusterID(ctx, path, cfg, kube)
+}
+
+func completeClusterID(ctx context.Context, path string, cfg *config.Config, kube kubernetes.Interface) (err error) {
+	switch {
+	case cfg.ClusterID != "":
+	case kube == nil:
+		err = fmt.Errorf("%s: cluster-id in [Global] is required without Kubernetes", path)
+	default:
+		cfg.ClusterID, err = cluster.DefaultID(ctx, kube)
+	}
+	return err
+}
+
+func followConfig(ctx context.Context, path string, kube kubernetes.Interface, vc *vsphere.Client) {
+	config.Watch(ctx, path, func(cfg *config.Config) {
+		if err := completeClusterID(ctx, path, cfg, kube); err != nil {
+			klog.ErrorS(err, "Keeping the previous cluster-id")
+			cfg.ClusterID = vc.Config().ClusterID
+		}
+		vc.SetConfig(cfg)
+	})
+}

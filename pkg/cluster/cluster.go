@@ -1,0 +1,41 @@
+// Package cluster is what the controller knows of its Kubernetes cluster, failover apart: which
+// VMs are nodes, and what the cluster is called.
+package cluster
+
+import (
+	"context"
+	"fmt"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/client-go/informers"
+	"k8s.io/client-go/kubernetes"
+)
+
+// DefaultID stands in for a cluster-id that the configuration file leaves out. It is the UID of
+// the kube-system namespace, which lasts as long as the cluster does.
+func DefaultID(ctx context.Context, kube kubernetes.Interface) (string, error) {
+	namespace, err := kube.CoreV1().Namespaces().Get(ctx, metav1.NamespaceSystem, metav1.GetOptions{})
+	if err != nil {
+		return "", fmt.Errorf("the configuration file has no cluster-id, and the stand-in for it cannot be read: %w", err)
+	}
+	return string(namespace.UID), nil
+}
+
+// NodeIDs returns a function that lists the IDs under which the driver's node plugins have
+// registered. The caller starts the factory afterwards.
+func NodeIDs(factory informers.SharedInformerFactory, driverName string) func() []string {
+	lister := factory.Storage().V1().CSINodes().Lister()
+	return func() []string {
+		nodes, _ := lister.List(labels.Everything()) // a cache has no error to give
+		var ids []string
+		for _, node := range nodes {
+			for _, driver := range node.Spec.Drivers {
+				if driver.Name == driverName {
+					ids = append(ids, driver.NodeID)
+				}
+			}
+		}
+		return ids
+	}
+}

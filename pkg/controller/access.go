@@ -1,0 +1,51 @@
+package controller
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/container-storage-interface/spec/lib/go/csi"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+)
+
+var fileSystems = []string{"", "ext4", "ext3", "xfs"}
+
+// errIncomplete tells a malformed capability from one that we do not support.
+var errIncomplete = errors.New("a volume capability needs an access mode, and an access type of mount or block")
+
+// checkAccess returns nil if a volume can be used in each of these ways.
+func checkAccess(wanted ...*csi.VolumeCapability) error {
+	for _, c := range wanted {
+		if c.GetBlock() == nil && c.GetMount() == nil {
+			return errIncomplete
+		}
+		switch mode := c.GetAccessMode().GetMode(); mode {
+		case csi.VolumeCapability_AccessMode_SINGLE_NODE_WRITER, csi.VolumeCapability_AccessMode_SINGLE_NODE_READER_ONLY,
+			csi.VolumeCapability_AccessMode_SINGLE_NODE_SINGLE_WRITER, csi.VolumeCapability_AccessMode_SINGLE_NODE_MULTI_WRITER:
+		case csi.VolumeCapability_AccessMode_UNKNOWN:
+			return errIncomplete
+		default:
+			return fmt.Errorf("access mode %s is not supported: a disk serves one node at a time; use ReadWriteOnce or ReadWriteOncePod", mode)
+		}
+		if fs := c.GetMount().GetFsType(); !slices.Contains(fileSystems, strings.ToLower(fs)) {
+			return fmt.Errorf("file system %q is not supported; use ext4, ext3 or xfs", fs)
+		}
+	}
+	return nil
+}
+
+// volumeID returns a request's volume ID as pkg/vsphere spells it. People copy IDs into static
+// PersistentVolumes in either case.
+func volumeID(id string) (string, error) {
+	switch {
+	case id == "":
+		return "", required("volume_id")
+	case strings.HasPrefix(id, "file:"), strings.Contains(id, ".vmdk"):
+		// "Not found" would let a delete report success for data that still exists.
+		return "", status.Errorf(codes.InvalidArgument, "volume %q is a file volume or a VMDK path, not a First Class Disk; `vmdk-csi import` registers a VMDK", id)
+	}
+	return strings.ToLower(id), nil
+}

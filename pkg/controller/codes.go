@@ -1,0 +1,49 @@
+package controller
+
+import (
+	"context"
+	"errors"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/vmdk-csi/vmdk-csi/pkg/vsphere"
+)
+
+// errorCodes is searched in order, since an error can be of several kinds. The sidecars take every
+// code but the first four to mean that nothing is still running.
+var errorCodes = []struct {
+	kind error
+	code codes.Code
+}{
+	{vsphere.ErrBusy, codes.Aborted},
+	{vsphere.ErrUnavailable, codes.Unavailable},
+	{context.DeadlineExceeded, codes.DeadlineExceeded},
+	{vsphere.ErrExhausted, codes.ResourceExhausted},
+	{vsphere.ErrVolumeNotFound, codes.NotFound},
+	{vsphere.ErrVMNotFound, codes.NotFound},
+	{vsphere.ErrAmbiguous, codes.FailedPrecondition},
+	{vsphere.ErrPinned, codes.FailedPrecondition},
+	{vsphere.ErrPoweredOn, codes.FailedPrecondition},
+	{vsphere.ErrRefused, codes.FailedPrecondition},
+	{vsphere.ErrInvalid, codes.InvalidArgument},
+	{vsphere.ErrConflict, codes.AlreadyExists},
+	{vsphere.ErrDenied, codes.PermissionDenied},
+	{vsphere.ErrFailed, codes.Internal},
+}
+
+// toStatus gives an error of pkg/vsphere its code. One of no kind has an unknown outcome.
+func toStatus(err error) error {
+	for _, entry := range errorCodes {
+		if errors.Is(err, entry.kind) {
+			return status.Error(entry.code, err.Error())
+		}
+	}
+	return status.Error(codes.Unavailable, err.Error())
+}
+
+func invalid(err error) error { return status.Error(codes.InvalidArgument, err.Error()) }
+
+func required(field string) error {
+	return status.Errorf(codes.InvalidArgument, "%s is required", field)
+}

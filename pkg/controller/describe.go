@@ -1,0 +1,78 @@
+package controller
+
+import (
+	"context"
+	"errors"
+
+	"github.com/container-storage-interface/spec/lib/go/csi"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/vmdk-csi/vmdk-csi/pkg/vsphere"
+)
+
+func (s *service) ControllerGetVolume(ctx context.Context, req *csi.ControllerGetVolumeRequest) (*csi.ControllerGetVolumeResponse, error) {
+	id, err := volumeID(req.GetVolumeId())
+	if err != nil {
+		return nil, err
+	}
+	volume, err := s.vc.GetVolume(ctx, id)
+	if err != nil {
+		return nil, toStatus(err)
+	}
+	return &csi.ControllerGetVolumeResponse{
+		Volume: &csi.Volume{VolumeId: volume.ID, CapacityBytes: volume.Bytes},
+		Status: &csi.ControllerGetVolumeResponse_VolumeStatus{PublishedNodeIds: volume.Nodes},
+	}, nil
+}
+
+// ListVolumes uses a page's last ID as its token, so volumes that come and go shift no later page.
+func (s *service) ListVolumes(ctx context.Context, req *csi.ListVolumesRequest) (*csi.ListVolumesResponse, error) {
+	if req.GetMaxEntries() < 0 {
+		return nil, status.Error(codes.InvalidArgument, "max_entries cannot be negative")
+	}
+	volumes, more, err := s.vc.ListVolumes(ctx, req.GetStartingToken(), int(req.GetMaxEntries()))
+	if errors.Is(err, vsphere.ErrInvalid) {
+		return nil, status.Errorf(codes.Aborted, "starting_token is invalid, so start the list again: %v", err)
+	}
+	if err != nil {
+		return nil, toStatus(err)
+	}
+	res := &csi.ListVolumesResponse{}
+	for _, volume := range volumes {
+		res.Entries = append(res.Entries, &csi.ListVolumesResponse_Entry{
+			Volume: &csi.Volume{VolumeId: volume.ID, CapacityBytes: volume.Bytes},
+			Status: &csi.ListVolumesResponse_VolumeStatus{PublishedNodeIds: volume.Nodes},
+		})
+	}
+	if more {
+		res.NextToken = volumes[len(volumes)-1].ID
+	}
+	return res, nil
+}
+
+func (s *service) ValidateVolumeCapabilities(ctx context.Context, req *csi.ValidateVolumeCapabilitiesRequest) (*csi.ValidateVolumeCapabilitiesResponse, error) {
+	id, err := volumeID(req.GetVolumeId())
+	if err != nil {
+		return nil, err
+	}
+	if len(req.GetVolumeCapabilities()) == 0 {
+		return nil, required("volume_capabilities")
+	}
+	unsupported := checkAccess(req.GetVolumeCapabilities()...)
+	if errors.Is(unsupported, errIncomplete) {
+		return nil, invalid(unsupported)
+	}
+	if _, err := s.vc.GetVolume(ctx, id); err != nil {
+		return nil, toStatus(err)
+	}
+	_, badMode := diskModeOf(req.GetVolumeContext())
+	_, badParameter := parseParameters(req.GetParameters())
+	if err := errors.Join(unsupported, badMode, badParameter); err != nil {
+		return &csi.ValidateVolumeCapabilitiesResponse{Message: err.Error()}, nil
+	}
+	// The parameters are not echoed, since that would vouch that the disk was made with them.
+	return &csi.ValidateVolumeCapabilitiesResponse{Confirmed: &csi.ValidateVolumeCapabilitiesResponse_Confirmed{
+		VolumeContext: req.GetVolumeContext(), VolumeCapabilities: req.GetVolumeCapabilities(),
+	}}, nil
+}

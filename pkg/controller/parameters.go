@@ -1,0 +1,90 @@
+package controller
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/vmdk-csi/vmdk-csi/pkg/vsphere"
+)
+
+// diskModeKey is both a StorageClass parameter and a key of the volume context.
+const diskModeKey = "diskmode"
+
+const knownParameters = "datastore, datastoreurl, diskformat and diskmode"
+
+var diskFormats = map[string]vsphere.DiskFormat{
+	"": vsphere.Thin, "thin": vsphere.Thin, "zeroedthick": vsphere.ZeroedThick, "eagerzeroedthick": vsphere.EagerZeroedThick,
+}
+
+// parameters are a StorageClass's settings, and the names that csi-provisioner adds to them.
+type parameters struct {
+	vsphere.VolumeSpec
+	mode vsphere.DiskMode
+}
+
+func parseParameters(given map[string]string) (parameters, error) {
+	p := parameters{VolumeSpec: vsphere.VolumeSpec{Format: vsphere.Thin}, mode: vsphere.Persistent}
+	spellings := map[string]string{}
+	for _, key := range slices.Sorted(maps.Keys(given)) {
+		name := strings.ToLower(strings.TrimSpace(key))
+		if other, twice := spellings[name]; twice {
+			return p, fmt.Errorf("parameters %q and %q are the same key; keep one", other, key)
+		}
+		spellings[name] = key
+		if err := p.set(name, strings.TrimSpace(given[key])); err != nil {
+			return p, err
+		}
+	}
+	return p, nil
+}
+
+func (p *parameters) set(name, value string) (err error) {
+	switch name {
+	case "datastore":
+		p.Datastore = value
+	case "datastoreurl":
+		p.DatastoreURL = value
+	case "diskformat":
+		var known bool
+		if p.Format, known = diskFormats[strings.ToLower(value)]; !known {
+			err = fmt.Errorf("diskformat is %q; use thin, zeroedthick or eagerzeroedthick", value)
+		}
+	case diskModeKey:
+		p.mode, err = parseDiskMode(value)
+	case "csi.storage.k8s.io/pv/name":
+		p.PV = value
+	case "csi.storage.k8s.io/pvc/name":
+		p.PVC = value
+	case "csi.storage.k8s.io/pvc/namespace":
+		p.PVCNamespace = value
+	case "fstype": // an old spelling, which csi-provisioner acts on and still passes along
+	default:
+		// csi-provisioner owns this prefix, and leaves its keys in when it asks for capacity.
+		if !strings.HasPrefix(name, "csi.storage.k8s.io/") {
+			err = fmt.Errorf("parameter %q is unknown; the known ones are %s", name, knownParameters)
+		}
+	}
+	return err
+}
+
+func parseDiskMode(value string) (vsphere.DiskMode, error) {
+	switch mode := vsphere.DiskMode(strings.ToLower(value)); mode {
+	case "":
+		return vsphere.Persistent, nil
+	case vsphere.Persistent, vsphere.IndependentPersistent:
+		return mode, nil
+	}
+	return "", fmt.Errorf("diskmode is %q; use %s or %s", value, vsphere.Persistent, vsphere.IndependentPersistent)
+}
+
+// diskModeOf reads a volume context, where keys of Kubernetes and of the official driver also stand.
+func diskModeOf(volumeContext map[string]string) (vsphere.DiskMode, error) {
+	for _, key := range slices.Sorted(maps.Keys(volumeContext)) {
+		if strings.EqualFold(key, diskModeKey) {
+			return parseDiskMode(strings.TrimSpace(volumeContext[key]))
+		}
+	}
+	return vsphere.Persistent, nil
+}

@@ -1,0 +1,44 @@
+// Package controller is the CSI Controller service. Each handler validates its request, calls
+// pkg/vsphere, which orders the operations on a volume, and maps the error to a gRPC code.
+package controller
+
+import (
+	"context"
+
+	"github.com/container-storage-interface/spec/lib/go/csi"
+
+	"github.com/vmdk-csi/vmdk-csi/pkg/vsphere"
+)
+
+// Options are the service's settings. All are optional.
+type Options struct{}
+
+type service struct {
+	csi.UnimplementedControllerServer
+	Options
+	vc *vsphere.Client
+}
+
+// New returns the service. It answers while vc is running.
+func New(vc *vsphere.Client, opts Options) csi.ControllerServer {
+	return &service{Options: opts, vc: vc}
+}
+
+var capabilities = []csi.ControllerServiceCapability_RPC_Type{
+	csi.ControllerServiceCapability_RPC_CREATE_DELETE_VOLUME,
+	csi.ControllerServiceCapability_RPC_PUBLISH_UNPUBLISH_VOLUME,
+	csi.ControllerServiceCapability_RPC_LIST_VOLUMES,
+	csi.ControllerServiceCapability_RPC_LIST_VOLUMES_PUBLISHED_NODES,
+	csi.ControllerServiceCapability_RPC_GET_VOLUME,
+	csi.ControllerServiceCapability_RPC_SINGLE_NODE_MULTI_WRITER,
+}
+
+func (s *service) ControllerGetCapabilities(context.Context, *csi.ControllerGetCapabilitiesRequest) (*csi.ControllerGetCapabilitiesResponse, error) {
+	res := &csi.ControllerGetCapabilitiesResponse{}
+	for _, capability := range capabilities {
+		res.Capabilities = append(res.Capabilities, &csi.ControllerServiceCapability{
+			Type: &csi.ControllerServiceCapability_Rpc{Rpc: &csi.ControllerServiceCapability_RPC{Type: capability}},
+		})
+	}
+	return res, nil
+}
