@@ -1,0 +1,127 @@
+package node
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+
+	"github.com/container-storage-interface/spec/lib/go/csi"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+)
+
+// NodeGetVolumeStats takes no lock, so it neither waits for the volume's other calls nor delays them.
+func (s *Service) NodeGetVolumeStats(ctx context.Context, req *csi.NodeGetVolumeStatsRequest) (*csi.NodeGetVolumeStatsResponse, error) {
+	path, err := checkVolumePath(req.GetVolumeId(), req.GetVolumePath())
+	if err != nil {
+		return nil, err
+	}
+	usage, err := inTime(ctx, s, "stat "+path, func() ([]*csi.VolumeUsage, error) { return s.usage(path) })
+	if err != nil {
+		return nil, volumeError(req.GetVolumeId(), err)
+	}
+	return &csi.NodeGetVolumeStatsResponse{Usage: usage}, nil
+}
+
+func (s *Service) usage(path string) ([]*csi.VolumeUsage, error) {
+	m, err := s.examine(path)
+	switch {
+	case err != nil:
+		return nil, err
+	case m == nil || m.condition == foreign:
+		return nil, errNotMounted(path)
+	case m.condition.dead():
+		return nil, status.Error(codes.FailedPrecondition, m.trouble())
+	case m.block:
+		file, err := os.Open(path)
+		if err != nil {
+			return nil, err
+		}
+		defer func() { _ = file.Close() }()
+		size, err := file.Seek(0, io.SeekEnd)
+		return []*csi.VolumeUsage{{Unit: csi.VolumeUsage_BYTES, Total: size}}, err
+	}
+	fs := m.usage
+	return []*csi.VolumeUsage{
+		{Unit: csi.VolumeUsage_BYTES, Total: int64(fs.Blocks) * fs.Frsize, Available: int64(fs.Bavail) * fs.Frsize, Used: int64(fs.Blocks-fs.Bfree) * fs.Frsize},
+		{Unit: csi.VolumeUsage_INODES, Total: int64(fs.Files), Available: int64(fs.Ffree), Used: int64(fs.Files - fs.Ffree)},
+	}, nil
+}
+
+// NodeGetVolumeHealth reports on the mounts at the given paths, or else on those that this process has published.
+func (s *Service) NodeGetVolumeHealth(ctx context.Context, req *csi.NodeGetVolumeHealthRequest) (*csi.NodeGetVolumeHealthResponse, error) {
+	id := req.GetVolumeId()
+	if id == "" {
+		return nil, errNoVolumeID
+	}
+	var paths []string
+	for _, given := range [][2]string{{"staging_target_path", req.GetStagingTargetPath()}, {"volume_publish_path", req.GetVolumePublishPath()}} {
+		if given[1] != "" {
+			path, err := checkPath(id, given[0], given[1])
+			if err != nil {
+				return nil, err
+			}
+			paths = append(paths, path)
+		}
+	}
+	if paths == nil {
+		paths = s.targets.paths(func(t target) bool { return t.volumeID == id })
+	}
+
+	health, found := &csi.VolumeHealth{VolumeId: id}, false
+	report := func(kind csi.VolumeHealthErrorType, reason, message string) {
+		if !slices.ContainsFunc(health.HealthStatuses, func(e *csi.VolumeHealth_VolumeHealthEntry) bool { return e.GetReason() == reason }) {
+			health.HealthStatuses = append(health.HealthStatuses, &csi.VolumeHealth_VolumeHealthEntry{Status: kind, Reason: reason, Message: message})
+		}
+	}
+	for _, path := range paths {
+		m, err := inTime(ctx, s, "probe "+path, func() (*mounted, error) { return s.examineAndProbe(path, false) })
+		switch {
+		case status.Code(err) == codes.DeadlineExceeded:
+			report(csi.VolumeHealthErrorType_INACCESSIBLE, "NotResponding", status.Convert(err).Message())
+		case err != nil:
+			return nil, volumeError(id, err)
+		case m == nil || m.condition == foreign:
+			continue
+		case m.condition == forcedReadOnly:
+			report(csi.VolumeHealthErrorType_DEGRADED, string(m.condition), m.trouble())
+		case m.condition.dead():
+			report(csi.VolumeHealthErrorType_INACCESSIBLE, string(m.condition), m.trouble())
+		}
+		found = true
+	}
+	if !found {
+		return nil, volumeError(id, status.Error(codes.NotFound, "no mount of it was found on this node"))
+	}
+	return &csi.NodeGetVolumeHealthResponse{VolumeHealth: health}, nil
+}
+
+// trouble describes a dead mount.
+func (m *mounted) trouble() string {
+	cause := "its disk is gone from this node"
+	switch m.condition {
+	case shutDown:
+		cause = fmt.Sprintf("the kernel has shut down its file system on %s after an error", m.disk.path())
+	case forcedReadOnly:
+		cause = fmt.Sprintf("the kernel has made its file system on %s read-only after an error", m.disk.path())
+	}
+	return cause + "; delete the pods that use it, and it is mounted afresh for their replacements"
+}
+
+// inTime stops waiting for a system call that nothing can interrupt. Later callers with that key join the one that hangs.
+func inTime[T any](ctx context.Context, s *Service, key string, call func() (T, error)) (T, error) {
+	waiting, cancel := context.WithTimeout(ctx, s.timeout)
+	defer cancel()
+	var none T
+	select {
+	case result := <-s.stuck.DoChan(key, func() (any, error) { return call() }):
+		return result.Val.(T), result.Err
+	case <-waiting.Done():
+		if err := ctx.Err(); err != nil {
+			return none, err
+		}
+		return none, status.Errorf(codes.DeadlineExceeded, "it has not answered in %s (%s); check its datastore, and whether it is frozen for a backup", s.timeout, key)
+	}
+}

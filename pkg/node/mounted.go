@@ -1,0 +1,161 @@
+package node
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+
+	"github.com/moby/sys/mountinfo"
+	"golang.org/x/sys/unix"
+)
+
+// condition is the state of a mount. The values of the dead ones are the reasons in a health report.
+type condition string
+
+const (
+	working        condition = "Working"
+	foreign        condition = "Foreign" // not of any virtual disk
+	diskGone       condition = "DiskMissing"
+	shutDown       condition = "FileSystemShutDown"
+	forcedReadOnly condition = "FileSystemReadOnly"
+)
+
+func (c condition) dead() bool { return c != working && c != foreign }
+
+// mounted is what the kernel has at a mount point.
+type mounted struct {
+	path      string
+	id        int
+	condition condition
+	disk      disk // zero when foreign or diskGone
+	block     bool
+	xfs       bool
+	flags     uintptr // of perMountFlags
+	usage     unix.Statfs_t
+}
+
+// examine returns nil when nothing is mounted at path. Only for a mount in trouble does it read the mount table.
+func (s *Service) examine(path string) (*mounted, error) {
+	id, err := mountAt(path)
+	if id == 0 {
+		return nil, err
+	}
+	m := &mounted{path: path, id: id, condition: working}
+	var stat unix.Stat_t
+	if errors.Join(unix.Stat(path, &stat), unix.Statfs(path, &m.usage)) != nil {
+		// XFS fails even stat once it has shut down.
+		entry, err := m.tableEntry()
+		if err != nil {
+			return nil, err
+		}
+		m.condition, stat.Dev = shutDown, unix.Mkdev(uint32(entry.Major), uint32(entry.Minor))
+	}
+	m.block = stat.Mode&unix.S_IFMT == unix.S_IFBLK
+	m.xfs = m.usage.Type == unix.XFS_SUPER_MAGIC
+	for _, flag := range perMountFlags {
+		if m.usage.Flags&flag.statfs != 0 {
+			m.flags |= flag.mount
+		}
+	}
+
+	number := stat.Dev
+	if m.block {
+		number = stat.Rdev
+		if stat.Nlink == 0 {
+			// The node was deleted with its disk, and the number may be another disk's by now.
+			m.condition = diskGone
+			return m, nil
+		}
+	}
+	var ok bool
+	if m.disk, ok = s.sysfs.diskByNumber(number); !ok {
+		m.condition, err = m.foreignOrGone(number)
+	}
+	return m, err
+}
+
+// foreignOrGone asks the device itself, because a mount that is called dead gets replaced.
+func (m *mounted) foreignOrGone(number uint64) (condition, error) {
+	source := m.path
+	if !m.block {
+		entry, err := m.tableEntry()
+		if err != nil || !supported(entry.FSType) {
+			return foreign, err
+		}
+		source = entry.Source
+	}
+	file, err := openNumbered(source, number)
+	if err != nil {
+		return diskGone, nil
+	}
+	defer func() { _ = file.Close() }()
+	if size, err := file.Seek(0, io.SeekEnd); err != nil || size == 0 {
+		return diskGone, nil
+	}
+	return foreign, nil
+}
+
+// probe finds a file system that has failed on a disk that is still there. It waits while one is frozen.
+// Telling a read-only mount from a failed one takes the mount table, so a caller that expects read-only says so.
+func (m *mounted) probe(expectReadOnly bool) error {
+	if m.condition != working || m.block {
+		return nil
+	}
+	// Since Linux 6.6 a failed ext4 still shows as writable. Removing an attribute that does not exist
+	// starts a transaction, and so gets the error, but changes nothing.
+	const absent = "trusted.vmdk-csi.probe"
+	var answer error
+	if m.readOnly() {
+		_, answer = unix.Getxattr(m.path, absent, nil)
+	} else {
+		answer = unix.Removexattr(m.path, absent)
+	}
+	switch {
+	case errors.Is(answer, unix.EIO):
+		m.condition = shutDown
+	case errors.Is(answer, unix.EROFS):
+		m.condition = forcedReadOnly
+	case m.readOnly() && !expectReadOnly:
+		entry, err := m.tableEntry()
+		if err != nil {
+			return err
+		}
+		if slices.Contains(strings.Split(entry.Options, ","), "rw") {
+			m.condition = forcedReadOnly
+		}
+	}
+	return nil
+}
+
+// examineAndProbe is examine for the callers that would hand the mount out.
+func (s *Service) examineAndProbe(path string, expectReadOnly bool) (*mounted, error) {
+	m, err := s.examine(path)
+	if m == nil || err != nil {
+		return nil, err
+	}
+	return m, m.probe(expectReadOnly)
+}
+
+func (m *mounted) readOnly() bool { return m.flags&unix.MS_RDONLY != 0 }
+
+// belongsTo is also true of a mount whose disk is gone: it sits at the volume's path, and serves nobody.
+func (m *mounted) belongsTo(v volume) bool {
+	return m.condition == diskGone || m.disk.uuid == v.diskUUID && m.block == v.block
+}
+
+func (m *mounted) hasFileSystemOf(v volume) bool { return v.fsType == "" || m.xfs == (v.fsType == xfs) }
+
+func (m *mounted) tableEntry() (*mountinfo.Info, error) {
+	entries, err := mountinfo.GetMounts(func(entry *mountinfo.Info) (skip, stop bool) {
+		return entry.ID != m.id, entry.ID == m.id
+	})
+	if err != nil {
+		return nil, fmt.Errorf("reading the mount table: %w", err)
+	}
+	if len(entries) == 0 {
+		return nil, fmt.Errorf("%s was unmounted during the call", m.path)
+	}
+	return entries[0], nil
+}

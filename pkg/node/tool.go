@@ -1,0 +1,35 @@
+package node
+
+import (
+	"errors"
+	"fmt"
+	"os/exec"
+	"runtime"
+	"strings"
+	"syscall"
+)
+
+// run runs a file system tool to its end, even if the caller has given up: the retry then finds the work done.
+func run(program string, args ...string) (string, error) {
+	cmd := exec.Command(program, args...)
+	// A tool that outlived a crashed plugin would race with the retry. The signal is tied to the thread that forks.
+	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	output, err := cmd.CombinedOutput()
+	if err != nil {
+		const keep = 1000
+		return "", fmt.Errorf("%s failed (%w): %s", program, err, strings.TrimSpace(string(output[max(len(output)-keep, 0):])))
+	}
+	return string(output), nil
+}
+
+// exitCode is -1 for a tool that did not start, or was killed.
+func exitCode(err error) int {
+	if exit, ok := errors.AsType[*exec.ExitError](err); ok {
+		return exit.ExitCode()
+	} else if err != nil {
+		return -1
+	}
+	return 0
+}
