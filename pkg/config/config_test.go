@@ -105,6 +105,14 @@ func TestTLSIsVerifiedUnlessTheFileSaysOtherwise(t *testing.T) {
 	}
 }
 
+func TestPastedThumbprintsAreNormalised(t *testing.T) {
+	for _, pasted := range []string{"ab" + strings.Repeat("0f", 19), "\u200eab" + strings.Repeat(" 0f", 19), "AB" + strings.Repeat("\u00a00F", 19)} {
+		c := mustRead(t, clean+"thumbprint = "+pasted)
+		require.Equal(t, "AB"+strings.Repeat(":0F", 19), c.VCenter.Thumbprint)
+		require.Empty(t, c.Warnings)
+	}
+}
+
 func TestIPv6Addresses(t *testing.T) {
 	for address, port := range map[string]int{"fd00::1": 443, "[fd00::1]": 443, "https://[FD00::1]:8443/sdk": 8443} {
 		v := mustRead(t, edited("vc.example.com", address)).VCenter
@@ -168,6 +176,9 @@ func TestWarningsNameTheLineButNoPassword(t *testing.T) {
 		edited(`"hunter2"`, "wrapped\nhunter2=x"):   ":7: an unknown key",
 		edited(`"hunter2"`, "hunter2 #x"):           ":6: the text from # or ; onwards is a comment",
 		edited(`"hunter2"`, "'hunter2'"):            ":6: single or curly quotes",
+		edited("hunter2", "hunter2\u00a0x"):         ":6: password holds a no-break space",
+		edited("prod", "\u200bprod"):                ":2: cluster-id holds a no-break space or an invisible character",
+		edited(`"prod"`, "prod#2"):                  ":2: the text from # or ; onwards is a comment",
 		edited("cluster-id", "#"):                   ": [Global] has no cluster-id",
 	} {
 		warnings := mustRead(t, text).Warnings

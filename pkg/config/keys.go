@@ -113,6 +113,11 @@ func (r *reader) collect(sections []section) map[string]settings {
 func (r *reader) keep(into settings, e entry) {
 	if e.key == "password" {
 		r.checkPasswordQuoting(e)
+	} else if e.comment == commentTouching && !e.bare && !e.quoted() {
+		r.warn(e.position, "the text from # or ; onwards is a comment; if it is part of %s, %s", e.key, quotingRule)
+	}
+	if e.key != "thumbprint" && strings.ContainsFunc(e.value, invisible) {
+		r.warn(e.position, "%s holds a no-break space or an invisible character, as pasted text can; type it again unless that is meant", e.key)
 	}
 	if e.bare && e.key != "insecure-flag" {
 		r.fail(e.position, `%s has no value; write %s = "value"`, e.key, e.key)

@@ -41,6 +41,9 @@ func (r *reader) warn(at position, format string, args ...any) {
 // falseQuotes matches a value in quotes that gcfg does not know, and so keeps.
 var falseQuotes = regexp.MustCompile(`^['‘“„].*['’”“]$`)
 
+// invisible says whether a character shows as a plain space, or as nothing, without being a plain space.
+func invisible(c rune) bool { return c != ' ' && unicode.In(c, unicode.Z, unicode.Cf) }
+
 func (r *reader) text(e entry) string {
 	value := strings.TrimSpace(e.value)
 	switch {
@@ -131,7 +134,9 @@ func (r *reader) thumbprint(e entry) string {
 	if text == "" {
 		return ""
 	}
-	sum, err := hex.DecodeString(strings.NewReplacer(":", "", " ", "").Replace(text))
+	// Windows' certificate dialog puts an invisible mark before the digits.
+	groups := strings.FieldsFunc(text, func(c rune) bool { return c == ':' || c == ' ' || invisible(c) })
+	sum, err := hex.DecodeString(strings.Join(groups, ""))
 	if err != nil || len(sum) != 20 && len(sum) != 32 {
 		r.fail(e.position, "thumbprint must be a SHA-1 or SHA-256 sum: 20 or 32 hex pairs, such as AB:CD:...")
 	}
