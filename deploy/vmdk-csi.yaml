@@ -75,7 +75,7 @@ rules:
   - apiGroups: [""]
     resources: [nodes]
     verbs: [patch, update]
-  # Failover: releasing a fenced pod and its volumes.
+  # Failover: releasing a fenced pod and its volumes. A fence is finished even after failover is turned off.
   - apiGroups: [""]
     resources: [nodes/status]
     verbs: [patch]

@@ -32,8 +32,7 @@ rules:
   - apiGroups: [""]
     resources: [nodes]
     verbs: [patch, update]
-  {{- if .Values.failover.enabled }}
-  # Failover: releasing a fenced pod and its volumes.
+  # Failover: releasing a fenced pod and its volumes. A fence is finished even after failover is turned off.
   - apiGroups: [""]
     resources: [nodes/status]
     verbs: [patch]
@@ -44,7 +43,6 @@ rules:
   - apiGroups: [storage.k8s.io]
     resources: [volumeattachments]
     verbs: [delete]
-  {{- end }}
   # csi-provisioner. It keeps finalizers on the sources of clones and restores.
   - apiGroups: [""]
     resources: [persistentvolumes]
