@@ -20,9 +20,6 @@ allowVolumeExpansion: {{ dig "allowVolumeExpansion" $.Values.sidecars.resizer.en
 {{- end }}
 
 {{- range .Values.volumeSnapshotClasses }}
-{{- if not $.Values.sidecars.snapshotter.enabled }}
-{{- fail "volumeSnapshotClasses need sidecars.snapshotter.enabled" }}
-{{- end }}
 ---
 apiVersion: snapshot.storage.k8s.io/v1
 kind: VolumeSnapshotClass
@@ -40,9 +37,6 @@ deletionPolicy: {{ .deletionPolicy | default "Delete" }}
 {{- end }}
 
 {{- range .Values.volumeAttributesClasses }}
-{{- if not $.Values.sidecars.resizer.enabled }}
-{{- fail "volumeAttributesClasses need sidecars.resizer.enabled" }}
-{{- end }}
 ---
 apiVersion: storage.k8s.io/v1
 kind: VolumeAttributesClass

@@ -1,6 +1,3 @@
-{{- if and .Values.topology.storageCapacity (not .Values.topology.keys) }}
-{{- fail "topology.storageCapacity needs topology.keys: without zones no capacity is published, and no pod with a new volume would be scheduled" }}
-{{- end -}}
 apiVersion: storage.k8s.io/v1
 kind: CSIDriver
 metadata:
