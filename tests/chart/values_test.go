@@ -1,0 +1,226 @@
+package chart
+
+import (
+	"encoding/base64"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"sigs.k8s.io/yaml"
+)
+
+const everything = "testdata/everything.yaml"
+
+// fields maps JSONPaths to what they should give.
+type fields map[string]string
+
+func (m manifest) expect(t *testing.T, want map[string]fields) {
+	t.Helper()
+	for object, paths := range want {
+		for path, value := range paths {
+			assert.Equal(t, value, m.get(t, object, path), "%s %s", object, path)
+		}
+	}
+}
+
+func (m manifest) args(t *testing.T, object, container string) (args []string) {
+	t.Helper()
+	require.NoError(t, json.Unmarshal([]byte(m.get(t, object, container+".args")), &args))
+	return args
+}
+
+// leaves flattens a values file to dotted paths and JSON values.
+func leaves(t *testing.T, path string) map[string]string {
+	t.Helper()
+	text, err := yaml.YAMLToJSON([]byte(read(t, path)))
+	require.NoError(t, err)
+	found := map[string]string{}
+	var walk func(prefix string, value json.RawMessage)
+	walk = func(prefix string, value json.RawMessage) {
+		found[prefix] = string(value)
+		var children map[string]json.RawMessage
+		if json.Unmarshal(value, &children) == nil {
+			for key, child := range children {
+				walk(strings.TrimPrefix(prefix+"."+key, "."), child)
+			}
+		}
+	}
+	walk("", text)
+	return found
+}
+
+func TestTheFixtureChangesEveryValue(t *testing.T) {
+	changed := leaves(t, everything)
+	for path, standard := range leaves(t, chartDir+"/values.yaml") {
+		if path != "sidecars.resizer.enabled" && path != "sidecars.snapshotter.enabled" {
+			assert.NotContains(t, []string{"", standard}, changed[path], "change %s in %s, and check its effect", path, everything)
+		}
+	}
+}
+
+func TestEachValueTakesEffect(t *testing.T) {
+	const controller, node, driver = "Deployment/disks-controller", "DaemonSet/disks-node", "csi.vsphere.vmware.com"
+	const required = ".affinity.nodeAffinity.requiredDuringSchedulingIgnoredDuringExecution..key"
+	image := "registry.example.com:5000/infra/vmdk-csi:1.10@sha256:" + strings.Repeat("0123456789abcdef", 4)
+	m := render(t, read(t, everything))
+
+	m.expect(t, map[string]fields{
+		controller: {
+			".spec.replicas":                                  "3",
+			".spec.template.metadata.labels.tier":             "control",
+			".spec.template.metadata.annotations.note":        "controller",
+			pod + ".imagePullSecrets[*].name":                 "pull",
+			pod + ".hostNetwork":                              "true",
+			pod + ".dnsPolicy":                                "ClusterFirstWithHostNet",
+			pod + ".priorityClassName":                        "high",
+			pod + ".nodeSelector":                             `{"pool":"infra"}`,
+			pod + required:                                    "infra",
+			pod + ".topologySpreadConstraints[*].topologyKey": "rack",
+			pod + ".tolerations[*].key":                       "csi.vmdk.dev/fenced node.kubernetes.io/out-of-service infra",
+			pod + ".volumes[*].name":                          "socket config ca",
+			pod + ".volumes[*].secret.secretName":             "disks-controller",
+			plugin + ".image":                                 image,
+			plugin + ".imagePullPolicy":                       "Always",
+			plugin + ".ports[*].containerPort":                "19808",
+			plugin + ".resources.requests":                    `{"cpu":"21m","memory":"65Mi"}`,
+			plugin + ".env[*].name":                           "HTTPS_PROXY",
+			plugin + ".volumeMounts[*].mountPath":             "/csi /etc/vmdk-csi /ca",
+			container("csi-provisioner") + ".env[*].name":     "WHO NAMESPACE POD_NAME",
+		},
+		node: {
+			".spec.updateStrategy":                     `{"type":"OnDelete"}`,
+			".spec.template.metadata.labels.tier":      "node",
+			".spec.template.metadata.annotations.note": "node",
+			pod + ".imagePullSecrets[*].name":          "pull",
+			pod + ".hostNetwork":                       "true",
+			pod + ".automountServiceAccountToken":      "true",
+			pod + ".priorityClassName":                 "higher",
+			pod + ".nodeSelector":                      `{"platform":"vsphere"}`,
+			pod + required:                             "metal",
+			pod + ".tolerations[*].key":                "gpu",
+			pod + ".volumes[*].name":                   "kubelet dev sys scratch",
+			pod + ".volumes[*].hostPath.path":          "/var/lib/k0s/kubelet /dev /run/sys",
+			plugin + ".image":                          image,
+			plugin + ".ports[*].containerPort":         "19809",
+			plugin + ".resources.requests":             `{"cpu":"11m","memory":"41Mi"}`,
+			plugin + ".env[*].name":                    "NODE_NAME GOMAXPROCS",
+			plugin + ".volumeMounts[*].mountPath":      "/var/lib/k0s/kubelet /dev /host/sys /scratch",
+		},
+		"CSIDriver/" + driver:     {".spec.storageCapacity": "true"},
+		"Secret/disks-controller": {`.data.vsphere\.ini`: base64.StdEncoding.EncodeToString([]byte("[Global]\n"))},
+		"Role/disks-controller":   {".rules[*].resources[*]": "leases csistoragecapacities replicasets securitycontextconstraints"},
+		"Role/disks-node":         {".rules[*].resourceNames[*]": "privileged"},
+		"ClusterRole/disks-node":  {".rules": `[{"apiGroups":[""],"resources":["nodes"],"verbs":["get"]}]`},
+		"StorageClass/plain": {
+			".provisioner": driver, ".reclaimPolicy": "Delete", ".volumeBindingMode": "WaitForFirstConsumer",
+			".allowVolumeExpansion": "true", ".metadata.annotations": "",
+		},
+		"StorageClass/gold": {
+			".reclaimPolicy": "Retain", ".volumeBindingMode": "Immediate", ".allowVolumeExpansion": "false",
+			".parameters.storagepolicyname": "Gold", ".mountOptions[*]": "noatime", ".allowedTopologies..values[*]": "a",
+			".metadata.annotations": `{"storageclass.kubernetes.io/is-default-class":"true"}`,
+		},
+		"VolumeSnapshotClass/plain": {
+			".driver": driver, ".deletionPolicy": "Delete", ".metadata.annotations": "",
+			`.metadata.labels.velero\.io/csi-volumesnapshot-class`: "",
+		},
+		"VolumeSnapshotClass/backup": {
+			".deletionPolicy": "Retain", ".metadata.annotations": `{"snapshot.storage.kubernetes.io/is-default-class":"true"}`,
+			`.metadata.labels.velero\.io/csi-volumesnapshot-class`: "true",
+		},
+		"VolumeAttributesClass/silver": {".driverName": driver, ".parameters.storagepolicyname": "Silver"},
+		"PodMonitor/disks-monitoring": {
+			".metadata.labels.release": "scrape", ".spec.podMetricsEndpoints[*].interval": "15s",
+			".spec.selector.matchLabels":        `{"app.kubernetes.io/name":"disks"}`,
+			".spec.podMetricsEndpoints[*].port": m.get(t, node, plugin+".ports[*].name"),
+		},
+		"PrometheusRule/disks-monitoring": {".metadata.labels.release": "rules"},
+		"ConfigMap/disks-monitoring": {
+			".metadata.labels.grafana_dashboard": "yes", ".metadata.annotations.grafana_folder": "Storage",
+			`.data.vmdk-csi\.json`: read(t, dashboardFile),
+		},
+	})
+	assert.NotContains(t, m, "PodDisruptionBudget/disks-controller")
+
+	shared := []string{"--v=4", "--driver-name=" + driver, "--topology-keys=topology.csi.vmware.com/k8s-region,topology.csi.vmware.com/k8s-zone"}
+	leases := []string{"--leader-election-lease-duration=1m", "--leader-election-renew-deadline=40s", "--leader-election-retry-period=2500ms"}
+	assert.Subset(t, m.args(t, controller, plugin), slices.Concat(shared, leases, []string{
+		"--config=/etc/vmdk-csi/vsphere.ini", "--http-endpoint=:19808", "--attach-method=single", "--clear-changed-block-tracking",
+		"--failover=false", "--failover-dry-run", "--unresponsive-node=power-off", "--power-off-delay=1m30s", "--v=5",
+	}))
+	assert.Subset(t, m.args(t, node, plugin), append(shared,
+		"--endpoint=unix:///var/lib/k0s/kubelet/plugins/"+driver+"/csi.sock", "--registration-dir=/var/lib/k0s/kubelet/plugins_registry",
+		"--http-endpoint=:19809", "--max-volumes-per-node=45", "--node-name=$(NODE_NAME)", "--v=6",
+	))
+	assert.Contains(t, m.args(t, controller, container("csi-provisioner")), "--enable-capacity")
+
+	for i, name := range []string{"provisioner", "attacher", "resizer", "snapshotter"} {
+		sidecar := container("csi-" + name)
+		assert.Subset(t, m.args(t, controller, sidecar), append(leases, "--leader-election", "--v=4"))
+		m.expect(t, map[string]fields{controller: {
+			sidecar + ".image":              "mirror.example.com/" + name + ":" + name[:1],
+			sidecar + ".resources.requests": fmt.Sprintf(`{"cpu":"%dm","memory":"%dMi"}`, 12+i, 42+i),
+			sidecar + ".args[-1:]":          fmt.Sprintf("--timeout=%dm", 3+i), // last, so that it overrides ours
+			sidecar + ".env[0].value":       name,
+		}})
+	}
+	for key, object := range m {
+		assert.Subset(t, object.GetLabels(), map[string]string{"team": "storage", "app.kubernetes.io/name": "disks"}, key)
+		assert.Contains(t, []string{"", namespace}, object.GetNamespace(), key)
+	}
+}
+
+func TestDefaultsSurviveALostNodeAndKeepCredentialsOffTheNodes(t *testing.T) {
+	m := render(t, "")
+	assert.ElementsMatch(t, []string{
+		controller, node, "CSIDriver/csi.vmdk.dev", "PodDisruptionBudget/vmdk-csi-controller",
+		"ServiceAccount/vmdk-csi-controller", "ServiceAccount/vmdk-csi-node", "Role/vmdk-csi-controller", "RoleBinding/vmdk-csi-controller",
+		"ClusterRole/vmdk-csi-controller", "ClusterRoleBinding/vmdk-csi-controller",
+	}, slices.Collect(maps.Keys(m)))
+	m.expect(t, map[string]fields{
+		controller: {
+			".spec.replicas": "2",
+			pod + ".affinity.podAntiAffinity.requiredDuringSchedulingIgnoredDuringExecution[*].topologyKey": "kubernetes.io/hostname",
+			pod + ".containers[*].securityContext.readOnlyRootFilesystem":                                   "true true true true true",
+			pod + `.containers[*].volumeMounts[?(@.name=="config")].name`:                                   "config",
+		},
+		node: {
+			pod + ".containers[*].name":           "vmdk-csi",
+			pod + ".tolerations":                  `[{"operator":"Exists"}]`,
+			pod + ".volumes[*].secret":            "",
+			pod + ".automountServiceAccountToken": "false",
+		},
+		"CSIDriver/csi.vmdk.dev": {".spec.fsGroupPolicy": "File", ".spec.seLinuxMount": "true", ".spec.storageCapacity": "false"},
+	})
+	for _, role := range []string{"Role/vmdk-csi-controller", "ClusterRole/vmdk-csi-controller"} {
+		assert.NotRegexp(t, `\*|secrets`, m.get(t, role, ".rules"))
+	}
+}
+
+func TestASmallInstallDropsWhatItDoesNotUse(t *testing.T) {
+	m := render(t, `
+config: {existingSecret: mine}
+controller: {replicas: 1}
+node: {updateStrategy: {rollingUpdate: {maxUnavailable: 2}}}
+sidecars: {resizer: {enabled: false}, snapshotter: {enabled: false}}
+storageClasses: [{name: plain}]`)
+	m.expect(t, map[string]fields{
+		controller:           {pod + ".containers[*].name": "vmdk-csi csi-provisioner csi-attacher", pod + ".volumes[*].secret.secretName": "mine"},
+		node:                 {".spec.updateStrategy.rollingUpdate.maxUnavailable": "2"},
+		"StorageClass/plain": {".allowVolumeExpansion": "false"},
+	})
+	assert.NotContains(t, m, "PodDisruptionBudget/vmdk-csi-controller")
+	assert.NotRegexp(t, "persistentvolumeclaims/status|volumesnapshotclasses", m.get(t, "ClusterRole/vmdk-csi-controller", ".rules"))
+}
+
+func TestSidecarImagesAreTheVersionsThatTheLabTests(t *testing.T) {
+	values, modules := leaves(t, chartDir+"/values.yaml"), read(t, root+"tools/go.mod")
+	for _, name := range []string{"provisioner", "attacher", "resizer", "snapshotter"} {
+		assert.Regexp(t, "external-"+name+`/v\d+ `+strings.Trim(values["sidecars."+name+".image.tag"], `"`)+`\s`, modules)
+	}
+}
