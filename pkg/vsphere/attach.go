@@ -20,6 +20,9 @@ const maxAttachTries = 4
 func (c *Client) Attach(ctx context.Context, volumeID, nodeID string, mode DiskMode) (string, error) {
 	what := fmt.Sprintf("the %s attach to node %s", mode, nodeID)
 	return onVolume(ctx, c, volumeID, what, func(ctx context.Context, w *watch) (string, error) {
+		if err := c.awaitPredecessor(ctx, w); err != nil {
+			return "", err
+		}
 		d, err := c.findDisk(ctx, w, volumeID)
 		if err != nil {
 			return "", err

@@ -66,6 +66,8 @@ type Client struct {
 	placed  reservations
 	lookups singleflight.Group
 
+	predecessor predecessor
+
 	// life outlasts the callers, so that work goes on when they give up. It ends with Run.
 	life context.Context
 	stop context.CancelFunc

@@ -56,6 +56,9 @@ func (c *Client) sawMachine(m *machine) {
 	c.mu.Lock()
 	if known := c.lastSeen[m.uuid]; known != nil && known.ref == m.ref {
 		c.lastSeen[m.uuid] = m
+		if m.version != known.version && c.queues[m.ref] == nil {
+			c.predecessor.signs.Add(1)
+		}
 	}
 	c.mu.Unlock()
 	c.notify(m.uuid)

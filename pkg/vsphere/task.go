@@ -71,6 +71,8 @@ func (c *Client) runTask(ctx context.Context, name string, start func() (ref, er
 	if err != nil {
 		return nil, callError(err)
 	}
+	c.predecessor.ownTasks.Store(task, true)
+	defer c.predecessor.ownTasks.Delete(task)
 	info, err := c.waitTask(ctx, task)
 	if err != nil {
 		return nil, fmt.Errorf("%w: task %s: %s", errUnknownOutcome, task.Value, describe(err))
