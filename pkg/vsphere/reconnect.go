@@ -2,6 +2,7 @@ package vsphere
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"reflect"
 	"time"
@@ -119,6 +120,9 @@ func (c *Client) serve(ctx context.Context, l *link, vc config.VCenter) (time.Du
 	defer w.cancel(nil)
 	defer context.AfterFunc(l.session.expired, func() { w.cancel(errors.New("the session expired")) })()
 	if err := w.start(); err != nil {
+		if _, untrusted := errors.AsType[*tls.CertificateVerificationError](err); untrusted {
+			l.session.expire() // the certificate was replaced, and only a new session reads ca-file again
+		}
 		return 0, err
 	}
 
