@@ -82,12 +82,13 @@ func (c *Client) RemoveDisks(ctx context.Context, nodeID string, volumeIDs []str
 	return failures
 }
 
-func (c *Client) remove(ctx context.Context, w *watch, m *machine, volumeIDs []string, onlyIfOff bool) map[string]error {
-	requests := make([]*request, len(volumeIDs))
-	located := make([]*disk, len(volumeIDs))
+// locate makes a removal for each volume. Where it had to find the disk for that, it returns it too.
+func (c *Client) locate(ctx context.Context, w *watch, m *machine, volumeIDs []string) (requests []*request, located []*disk) {
+	requests = make([]*request, len(volumeIDs))
+	located = make([]*disk, len(volumeIDs))
 	var locating sync.WaitGroup
 	for i, id := range volumeIDs {
-		r := &request{change: change{volumeID: strings.ToLower(id), onlyIfOff: onlyIfOff}}
+		r := &request{change: change{volumeID: strings.ToLower(id)}}
 		requests[i] = r
 		if _, listed := m.find(r.volumeID, ""); listed {
 			continue
@@ -105,7 +106,14 @@ func (c *Client) remove(ctx context.Context, w *watch, m *machine, volumeIDs []s
 		})
 	}
 	locating.Wait()
+	return requests, located
+}
 
+func (c *Client) remove(ctx context.Context, w *watch, m *machine, volumeIDs []string, onlyIfOff bool) map[string]error {
+	requests, located := c.locate(ctx, w, m, volumeIDs)
+	for _, r := range requests {
+		r.onlyIfOff = onlyIfOff
+	}
 	c.enqueue(m.ref, requests...)
 	failures := map[string]error{}
 	for i, r := range requests {

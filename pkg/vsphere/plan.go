@@ -101,9 +101,7 @@ func planRemove(m *machine, host string, c change) verdict {
 	}
 	d, listed := m.find(c.volumeID, c.path)
 	switch {
-	case !listed && c.unlocated != nil && slices.ContainsFunc(m.disks, func(d device) bool {
-		return d.volumeID == "" && slices.Contains(c.unlocated.silent, d.datastore)
-	}):
+	case !listed && m.mayHide(c):
 		return verdict{err: c.unlocated}
 	case !listed:
 		return verdict{}
@@ -113,6 +111,13 @@ func planRemove(m *machine, host string, c change) verdict {
 		return verdict{err: suspendedError(m, c.volumeID)}
 	}
 	return verdict{action: send, device: d}
+}
+
+// mayHide reports whether a device without an ID could be a volume whose path is unknown.
+func (h hardware) mayHide(c change) bool {
+	return c.unlocated != nil && slices.ContainsFunc(h.disks, func(d device) bool {
+		return d.volumeID == "" && slices.Contains(c.unlocated.silent, d.datastore)
+	})
 }
 
 func planAdd(m *machine, host string, c change) verdict {

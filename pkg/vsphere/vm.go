@@ -3,6 +3,7 @@ package vsphere
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -79,12 +80,35 @@ func (c *Client) VM(ctx context.Context, nodeID string) (VM, error) {
 }
 
 // CurrentVM looks a node's VM up afresh, which finds a twin, and reads it once its tasks have ended.
-func (c *Client) CurrentVM(ctx context.Context, nodeID string) (VM, error) {
+// Of the volumes named, one that the answer omits is off the VM, even where devices carry no ID.
+func (c *Client) CurrentVM(ctx context.Context, nodeID string, volumeIDs ...string) (VM, error) {
 	w, m, err := c.current(ctx, nodeID)
 	if err != nil {
 		return VM{}, err
 	}
-	return c.describeVM(w, m), nil
+	vm := c.describeVM(w, m)
+	unseen := slices.DeleteFunc(slices.Clone(volumeIDs), func(id string) bool { return slices.Contains(vm.Volumes, strings.ToLower(id)) })
+	if len(unseen) == 0 || vm.State == VMUnreachable {
+		return vm, nil
+	}
+	removals, _ := c.locate(ctx, w, m, unseen)
+	// A disk that Storage vMotion moved since the first read has its new path only in a second.
+	again, err := w.read(ctx, m.ref)
+	if err != nil {
+		return VM{}, unavailable("reading VM "+m.name, err)
+	}
+	vm = c.describeVM(w, again)
+	for _, r := range removals {
+		d, listed := again.find(r.volumeID, r.path)
+		if listed {
+			c.hints.update(r.volumeID, func(h *hint) { h.uuid = d.uuid })
+		}
+		_, wasListed := m.find(r.volumeID, r.path)
+		if (listed || wasListed || again.mayHide(r.change)) && !slices.Contains(vm.Volumes, r.volumeID) {
+			vm.Volumes = append(vm.Volumes, r.volumeID)
+		}
+	}
+	return vm, nil
 }
 
 func (c *Client) current(ctx context.Context, nodeID string) (*watch, *machine, error) {
