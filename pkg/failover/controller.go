@@ -35,7 +35,7 @@ import (
 // Guard, so it is given to Run and not to New.
 type VCenter interface {
 	VM(ctx context.Context, nodeID string) (vsphere.VM, error)
-	CurrentVM(ctx context.Context, nodeID string) (vsphere.VM, error)
+	CurrentVM(ctx context.Context, nodeID string, volumeIDs ...string) (vsphere.VM, error)
 	ProveGone(ctx context.Context, nodeID string, volumeIDs []string) error
 	RemoveDisks(ctx context.Context, nodeID string, volumeIDs []string, onlyIfOff bool) map[string]error
 	PowerOff(ctx context.Context, nodeID string) error

@@ -120,12 +120,19 @@ func TestDecisions(t *testing.T) {
 		{name: "detach of a tolerating pod", given: []change{notReady, evicted, stays}, holds: []reason{reasonOptedOut}},
 		{name: "detach with other storage", given: []change{notReady, evicted, firstPod(func(p *pod) { p.otherStorage = true })}, holds: []reason{reasonOtherStorage}},
 		{name: "detach of a shared disk", given: []change{notReady, evicted, addPod(testPod("b", "va"))}, holds: []reason{reasonEviction, reasonShared}},
+		{name: "detach of a volume whose pod is gone", given: []change{notReady, with(func(f *facts) { f.pods = nil })}, holds: []reason{reasonPodGone}},
 		{name: "detach in a partition", given: []change{notReady, evicted, with(func(f *facts) { f.partitionedAt = epoch })}, holds: []reason{reasonPartition}},
 		{name: "wait", given: []change{notReady, evicted, mode(Wait)}, holds: []reason{reasonWaitMode}},
 
 		{name: "power-off", given: []change{notReady, stateful, mode(PowerOff)}, steps: append([]step{stepPowerOff}, fullFailover...)},
 		{name: "power-off within the delay", given: []change{notReady, mode(PowerOff), with(func(f *facts) { f.notReadySince = epoch })}, holds: []reason{reasonDelay}},
 		{name: "power-off of a booting VM", given: []change{notReady, mode(PowerOff), with(func(f *facts) { f.bootTime = epoch.Add(-40 * time.Second) })}, holds: []reason{reasonDelay}},
+		{name: "power-off of a VM that booted before the node turned Not Ready", given: []change{notReady, mode(PowerOff), with(func(f *facts) {
+			f.silentSince, f.bootTime = epoch.Add(-2*time.Minute), epoch.Add(-90*time.Second)
+		})}, holds: []reason{reasonDelay}},
+		{name: "power-off of a VM that fell silent soon after its boot", given: []change{notReady, mode(PowerOff), with(func(f *facts) {
+			f.bootTime, f.silentSince = epoch.Add(-3*time.Minute), epoch.Add(-2*time.Minute)
+		})}, steps: append([]step{stepPowerOff}, fullFailover...)},
 		{name: "power-off just after a partition", given: []change{notReady, mode(PowerOff), with(func(f *facts) { f.partitionedAt = epoch.Add(-5 * time.Second) })}, holds: []reason{reasonPartition}},
 		{name: "power-off with an opted-out pod", given: []change{notReady, mode(PowerOff), saysNo}, holds: []reason{reasonOptedOut}},
 		{name: "power-off with a tolerating pod", given: []change{notReady, mode(PowerOff), stays}, holds: []reason{reasonOptedOut}},

@@ -52,6 +52,7 @@ type facts struct {
 	deleted           bool
 	ready             bool
 	notReadySince     time.Time
+	silentSince       time.Time // kubelet's last status; zero unless the node controller has found it silent
 	lease             leaseState
 	optedOut          bool
 	markedUnreachable bool
@@ -98,6 +99,15 @@ func (f facts) back() bool { return f.ready && (f.vm == vmRunning || f.vm == vmR
 // A deleted Node has nowhere to keep a record, so Publish refuses it every volume.
 func (f facts) fenced(volume string) bool {
 	return f.vm.known() && !f.listed.Has(volume) && (f.deleted || f.fence.hasVolume(volume))
+}
+
+// volumes lists every volume that a decision can turn on.
+func (f facts) volumes() []string {
+	volumes := volumesOf(f.pods).Union(sets.KeySet(f.attachments))
+	if f.fence != nil {
+		volumes.Insert(f.fence.Volumes...)
+	}
+	return sets.List(volumes)
 }
 
 func (f facts) attached(volume string) bool {

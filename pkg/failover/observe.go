@@ -17,8 +17,16 @@ import (
 	"github.com/vmdk-csi/vmdk-csi/pkg/vsphere"
 )
 
-// observe gathers the facts about a node, which is nil if it was deleted. readVM is the watch or a fresh read.
-func (t *term) observe(ctx context.Context, name string, node *corev1.Node, m *memory, readVM func(context.Context, string) (vsphere.VM, error)) facts {
+// source is where the facts about a VM come from.
+type source int
+
+const (
+	fromWatch source = iota
+	fromFreshRead
+)
+
+// observe gathers the facts about a node, which is nil if it was deleted.
+func (t *term) observe(ctx context.Context, name string, node *corev1.Node, m *memory, from source) facts {
 	f := facts{nodeID: t.caches.nodeID(name), deleted: node == nil, attachments: map[string]attachment{}}
 	if node != nil {
 		t.readNode(&f, node)
@@ -35,14 +43,19 @@ func (t *term) observe(ctx context.Context, name string, node *corev1.Node, m *m
 	if f.fence == nil && !f.markedUnreachable && (len(f.attachments) == 0 || f.nodeID == "") {
 		return facts{deleted: f.deleted}
 	}
+	pods, tolerations := t.caches.podsOn(name)
+	f.pods, _ = split(pods, func(p pod) bool { return !m.deleted.Has(p.uid) })
 
 	switch {
 	case f.nodeID == "":
 		f.detail = "the node has not registered its VM"
 	case node != nil && isAnotherMachine(node, f.nodeID), f.fence != nil && f.fence.NodeID != "" && f.fence.NodeID != f.nodeID:
 		f.vm = vmReplaced
+	case from == fromWatch:
+		vm, err := t.vc.VM(ctx, f.nodeID)
+		describeVM(&f, vm, err)
 	default:
-		vm, err := readVM(ctx, f.nodeID)
+		vm, err := t.vc.CurrentVM(ctx, f.nodeID, f.volumes()...)
 		describeVM(&f, vm, err)
 	}
 	f.now = time.Now()
@@ -50,8 +63,6 @@ func (t *term) observe(ctx context.Context, name string, node *corev1.Node, m *m
 		return f
 	}
 
-	pods, tolerations := t.caches.podsOn(name)
-	f.pods, _ = split(pods, func(p pod) bool { return !m.deleted.Has(p.uid) })
 	switch {
 	case node == nil:
 		f.lease = leaseStopped
@@ -76,6 +87,9 @@ func (t *term) observe(ctx context.Context, name string, node *corev1.Node, m *m
 func (t *term) readNode(f *facts, node *corev1.Node) {
 	ready := readiness(node)
 	f.ready, f.notReadySince = ready.Status == corev1.ConditionTrue, ready.LastTransitionTime.Time
+	if ready.Status == corev1.ConditionUnknown {
+		f.silentSince = ready.LastHeartbeatTime.Time
+	}
 	f.optedOut = node.Labels[SettingKey] == "false"
 	f.fence, _ = readFence(node) // a damaged record is empty, and so gets removed
 	f.outOfService = outOfServiceOwner(node, f.fence)
@@ -124,15 +138,14 @@ func describeVM(f *facts, vm vsphere.VM, err error) {
 }
 
 func (t *term) proveGone(ctx context.Context, f *facts) {
-	volumes := volumesOf(f.pods).Union(sets.KeySet(f.attachments))
-	if len(volumes) == 0 {
+	if len(f.pods)+len(f.attachments) == 0 {
 		return
 	}
 	if f.lease != leaseStopped {
 		f.detail = "the node's Lease has not stopped; if the VM exists, check the vCenter account's permissions on it"
 		return
 	}
-	if err := t.vc.ProveGone(ctx, f.nodeID, sets.List(volumes)); err != nil {
+	if err := t.vc.ProveGone(ctx, f.nodeID, f.volumes()); err != nil {
 		f.detail = err.Error()
 		return
 	}
@@ -159,7 +172,10 @@ func (t *term) readCluster(ctx context.Context, f *facts, name string, toleratio
 			return true
 		}
 		vm, err := t.vc.VM(ctx, id)
-		return err != nil || vm.State == vsphere.VMRunning
+		if err != nil {
+			return !errors.Is(err, vsphere.ErrVMNotFound)
+		}
+		return vm.State == vsphere.VMRunning
 	})
 }
 

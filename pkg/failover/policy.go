@@ -30,7 +30,7 @@ const (
 	maxGrace = 30 * time.Second
 	// Nodes come back from a network fault one by one, and the last must not be taken for lost.
 	partitionSettle = 20 * time.Second
-	// A VM that booted after its node turned Not Ready gets this long to start kubelet.
+	// A VM that has just booted gets this long to bring its node up.
 	bootGrace = 5 * time.Minute
 	// A pod bound to a fenced node by name comes straight back, and would be deleted in a tight loop.
 	newcomerGrace = 10 * time.Second
@@ -50,6 +50,7 @@ const (
 	reasonDelay        reason = "PowerOffDelay"
 	reasonEviction     reason = "AwaitingEviction"
 	reasonNotReplaced  reason = "PodNotOptedIn"
+	reasonPodGone      reason = "PodGone"
 	reasonOptedOut     reason = "OptedOut"
 	reasonOtherStorage reason = "OtherStorage"
 	reasonShared       reason = "SharedVolume"
@@ -64,7 +65,7 @@ const (
 var allReasons = []reason{
 	reasonVCenter, reasonAmbiguous, reasonUnreachable, reasonMissing, reasonSuspended, reasonNoDisks, reasonWaitMode,
 	reasonDelay, reasonEviction, reasonNotReplaced, reasonOptedOut, reasonOtherStorage, reasonShared, reasonPaused,
-	reasonNoSpare, reasonPartition, reasonDryRun, reasonPinned, reasonRemoval,
+	reasonNoSpare, reasonPartition, reasonDryRun, reasonPinned, reasonRemoval, reasonPodGone,
 }
 
 // hold is a decision not to act.
@@ -173,7 +174,7 @@ func takeAll(f facts) intent {
 
 // takeEvicted is for a VM that runs. It fences disks but not processes.
 func takeEvicted(f facts) intent {
-	return choose(f, func(p pod) hold {
+	want := choose(f, func(p pod) hold {
 		switch {
 		case p.staysPut:
 			return staysPut(p)
@@ -190,6 +191,13 @@ func takeEvicted(f facts) intent {
 		}
 		return hold{}
 	})
+	// Without its pod, nothing says whether the process may lose the disk.
+	for _, volume := range sets.List(sets.KeySet(f.attachments).Difference(volumesOf(f.pods))) {
+		if f.listed.Has(volume) && f.inUse.Has(volume) && !f.fence.hasVolume(volume) {
+			want.holds = append(want.holds, holdf(reasonPodGone, "volume %s is still mounted for a pod that no longer exists, and Kubernetes waits six minutes for that; power the VM off to move it now", volume))
+		}
+	}
+	return want
 }
 
 func (p Policy) powerOff(f facts) intent {
@@ -205,8 +213,9 @@ func (p Policy) powerOff(f facts) intent {
 		return held(holdf(reasonNoDisks, "%s but has none of the node's disks, so it is not powered off", f.detail))
 	}
 	due := f.notReadySince.Add(p.PowerOffDelay)
-	if f.bootTime.After(f.notReadySince) {
-		due = f.bootTime.Add(max(p.PowerOffDelay, bootGrace))
+	// A node turns Not Ready most of a minute after a reset or a host's death, when its VM is booting already.
+	if booted := f.bootTime.Add(max(p.PowerOffDelay, bootGrace)); f.bootTime.After(f.silentSince) && booted.After(due) {
+		due = booted
 	}
 	if f.now.Before(due) {
 		h := holdf(reasonDelay, "the VM will be powered off at %s unless the node is Ready by then", due.UTC().Format(time.RFC3339))

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 
@@ -101,9 +102,11 @@ func (t *term) work(ctx context.Context) bool {
 func (t *term) reconcile(ctx context.Context, name string) error {
 	m := t.memoryOf(name)
 	node, _ := t.caches.nodes.Get(name) // nil when it is not there
-	f := t.observe(ctx, name, node, m, t.vc.VM)
+	f := t.observe(ctx, name, node, m, fromWatch)
 	d := decide(t.options.Policy, f)
-	for steps := 0; d.step != stepNone; steps++ {
+	// The watch can miss a disk whose device carries no ID.
+	doubtful := slices.ContainsFunc(d.holds, func(h hold) bool { return h.reason == reasonNoDisks })
+	for steps := 0; d.step != stepNone || doubtful; steps++ {
 		if steps == maxSteps {
 			return fmt.Errorf("step %s does not take effect", d.step)
 		}
@@ -111,7 +114,7 @@ func (t *term) reconcile(ctx context.Context, name string) error {
 		if node, err = t.liveNode(ctx, name); err != nil {
 			return err
 		}
-		f = t.observe(ctx, name, node, m, t.vc.CurrentVM)
+		f = t.observe(ctx, name, node, m, fromFreshRead)
 		if d = decide(t.options.Policy, f); d.step == stepNone {
 			break
 		}
