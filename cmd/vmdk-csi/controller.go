@@ -63,6 +63,15 @@ func (f *controllerFlags) run(ctx context.Context) error {
 	metrics := prometheus.NewRegistry()
 	f.serve.Metrics, f.vsphere.Metrics = metrics, metrics
 
+	if err := cluster.CheckLabelKeys(f.topologyKeys); err != nil {
+		return fmt.Errorf("--topology-keys: %w", err)
+	}
+	if f.serve.Topology = len(f.topologyKeys) > 0; f.serve.Topology && kube == nil {
+		return errors.New("--topology-keys needs Kubernetes, whose Nodes have the labels: run in a pod, or give --kubeconfig")
+	}
+
+	var service controller.Options
+	var labeler *cluster.Labeler
 	var watcher *failover.Controller
 	var factory informers.SharedInformerFactory
 	if kube == nil {
@@ -73,9 +82,16 @@ func (f *controllerFlags) run(ctx context.Context) error {
 			return err
 		}
 		f.vsphere.Guard, f.vsphere.Nodes = watcher, cluster.NodeIDs(factory, f.serve.Name)
+		service.Volumes = cluster.VolumeIDs(factory, f.serve.Name)
+		if f.serve.Topology {
+			service.Zones = cluster.Zones(factory, f.serve.Name, f.topologyKeys)
+		}
+		if labeler, err = cluster.NewLabeler(kube, factory); err != nil {
+			return err
+		}
 	}
 	vc := vsphere.New(cfg, f.vsphere)
-	f.serve.Controller, f.serve.Ready = controller.New(vc, controller.Options{}), vc.Ready
+	f.serve.Controller, f.serve.Ready = controller.New(vc, service), vc.Ready
 
 	// The session ends last, so that the calls which are running at a stop can finish.
 	defer inBackground(context.WithoutCancel(ctx), vc.Run)()
@@ -87,6 +103,7 @@ func (f *controllerFlags) run(ctx context.Context) error {
 		// With half a list of nodes, an attached volume would be reported as attached nowhere.
 		factory.WaitForCacheSync(ctx.Done())
 		group.Go(func() error { return watcher.Run(ctx, vc) })
+		defer inBackground(ctx, func(ctx context.Context) { labeler.Run(ctx, vc) })()
 	}
 	group.Go(func() error { return driver.Serve(ctx, f.serve) })
 	return group.Wait()

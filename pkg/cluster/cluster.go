@@ -1,5 +1,5 @@
 // Package cluster is what the controller knows of its Kubernetes cluster, failover apart: which
-// VMs are nodes, and what the cluster is called.
+// VMs are nodes, which zones they are in, and what the cluster is called.
 package cluster
 
 import (
@@ -34,6 +34,22 @@ func NodeIDs(factory informers.SharedInformerFactory, driverName string) func() 
 				if driver.Name == driverName {
 					ids = append(ids, driver.NodeID)
 				}
+			}
+		}
+		return ids
+	}
+}
+
+// VolumeIDs returns a function that lists the disks which the driver's PersistentVolumes name. It
+// leaves out those that are being deleted, whose disks go first.
+func VolumeIDs(factory informers.SharedInformerFactory, driverName string) func() []string {
+	lister := factory.Core().V1().PersistentVolumes().Lister()
+	return func() []string {
+		volumes, _ := lister.List(labels.Everything())
+		var ids []string
+		for _, pv := range volumes {
+			if source := pv.Spec.CSI; source != nil && source.Driver == driverName && pv.DeletionTimestamp == nil {
+				ids = append(ids, source.VolumeHandle)
 			}
 		}
 		return ids

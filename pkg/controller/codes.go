@@ -21,12 +21,14 @@ var errorCodes = []struct {
 	{context.DeadlineExceeded, codes.DeadlineExceeded},
 	{vsphere.ErrExhausted, codes.ResourceExhausted},
 	{vsphere.ErrVolumeNotFound, codes.NotFound},
+	{vsphere.ErrSnapshotNotFound, codes.NotFound},
 	{vsphere.ErrVMNotFound, codes.NotFound},
 	{vsphere.ErrAmbiguous, codes.FailedPrecondition},
 	{vsphere.ErrPinned, codes.FailedPrecondition},
 	{vsphere.ErrPoweredOn, codes.FailedPrecondition},
 	{vsphere.ErrRefused, codes.FailedPrecondition},
 	{vsphere.ErrInvalid, codes.InvalidArgument},
+	{vsphere.ErrOutOfRange, codes.OutOfRange},
 	{vsphere.ErrConflict, codes.AlreadyExists},
 	{vsphere.ErrDenied, codes.PermissionDenied},
 	{vsphere.ErrFailed, codes.Internal},
@@ -40,6 +42,16 @@ func toStatus(err error) error {
 		}
 	}
 	return status.Error(codes.Unavailable, err.Error())
+}
+
+var errNegativePage = status.Error(codes.InvalidArgument, "max_entries cannot be negative")
+
+// listStatus is toStatus for a list, whose only argument that can be invalid is its token.
+func listStatus(err error) error {
+	if errors.Is(err, vsphere.ErrInvalid) {
+		return status.Errorf(codes.Aborted, "starting_token is invalid, so start the list again: %v", err)
+	}
+	return toStatus(err)
 }
 
 func invalid(err error) error { return status.Error(codes.InvalidArgument, err.Error()) }

@@ -1,42 +1,63 @@
 package controller
 
 import (
+	"cmp"
 	"context"
+	"strings"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 )
 
 func (s *service) CreateVolume(ctx context.Context, req *csi.CreateVolumeRequest) (*csi.CreateVolumeResponse, error) {
-	switch {
-	case req.GetName() == "":
-		return nil, required("name")
-	case len(req.GetVolumeCapabilities()) == 0:
-		return nil, required("volume_capabilities")
-	case req.GetVolumeContentSource() != nil || len(req.GetMutableParameters()) > 0:
-		return nil, status.Error(codes.InvalidArgument, "content sources and mutable parameters are not supported")
-	}
-	if err := checkAccess(req.GetVolumeCapabilities()...); err != nil {
-		return nil, invalid(err)
-	}
-	p, err := parseParameters(req.GetParameters())
+	p, err := parseCreate(req)
 	if err != nil {
-		return nil, invalid(err)
-	}
-	spec, size := p.VolumeSpec, req.GetCapacityRange()
-	spec.Name, spec.MinBytes, spec.MaxBytes = req.GetName(), size.GetRequiredBytes(), size.GetLimitBytes()
-	if spec.Bytes, err = sizeFor(size, req.GetVolumeCapabilities()...); err != nil {
 		return nil, err
 	}
+	zones := s.zones()
+	p.Zones = zones.wanted(req.GetAccessibilityRequirements())
 
-	volume, err := s.vc.CreateVolume(ctx, spec)
+	volume, err := s.vc.CreateVolume(ctx, p.VolumeSpec)
 	if err != nil {
 		return nil, toStatus(err)
 	}
+	topology, err := zones.topologyOf(volume, p.Zones)
+	if err != nil {
+		return nil, err
+	}
 	return &csi.CreateVolumeResponse{Volume: &csi.Volume{
 		VolumeId: volume.ID, CapacityBytes: volume.Bytes, VolumeContext: map[string]string{diskModeKey: string(p.mode)},
+		ContentSource: req.GetVolumeContentSource(), AccessibleTopology: topology,
 	}}, nil
+}
+
+func parseCreate(req *csi.CreateVolumeRequest) (p parameters, err error) {
+	switch {
+	case req.GetName() == "":
+		return p, required("name")
+	case len(req.GetVolumeCapabilities()) == 0:
+		return p, required("volume_capabilities")
+	}
+	p, badParameter := parseParameters(req.GetParameters())
+	policy, badMutable := parseMutable(req.GetMutableParameters())
+	if err := cmp.Or(checkAccess(req.GetVolumeCapabilities()...), badParameter, badMutable); err != nil {
+		return p, invalid(err)
+	}
+	size := req.GetCapacityRange()
+	p.Name, p.Policy = req.GetName(), cmp.Or(policy, p.Policy)
+	p.MinBytes, p.MaxBytes = size.GetRequiredBytes(), size.GetLimitBytes()
+	if p.Bytes, err = sizeFor(size, req.GetVolumeCapabilities()...); err != nil {
+		return p, err
+	}
+
+	switch source := req.GetVolumeContentSource(); {
+	case source.GetSnapshot().GetSnapshotId() != "":
+		p.FromSnapshot = strings.ToLower(source.GetSnapshot().GetSnapshotId())
+	case source.GetVolume().GetVolumeId() != "":
+		p.FromVolume, err = volumeID(source.GetVolume().GetVolumeId())
+	case source != nil:
+		err = required("a snapshot_id or volume_id in volume_content_source")
+	}
+	return p, err
 }
 
 func (s *service) DeleteVolume(ctx context.Context, req *csi.DeleteVolumeRequest) (*csi.DeleteVolumeResponse, error) {

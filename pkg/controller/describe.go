@@ -5,10 +5,6 @@ import (
 	"errors"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
-
-	"github.com/vmdk-csi/vmdk-csi/pkg/vsphere"
 )
 
 func (s *service) ControllerGetVolume(ctx context.Context, req *csi.ControllerGetVolumeRequest) (*csi.ControllerGetVolumeResponse, error) {
@@ -29,14 +25,11 @@ func (s *service) ControllerGetVolume(ctx context.Context, req *csi.ControllerGe
 // ListVolumes uses a page's last ID as its token, so volumes that come and go shift no later page.
 func (s *service) ListVolumes(ctx context.Context, req *csi.ListVolumesRequest) (*csi.ListVolumesResponse, error) {
 	if req.GetMaxEntries() < 0 {
-		return nil, status.Error(codes.InvalidArgument, "max_entries cannot be negative")
+		return nil, errNegativePage
 	}
 	volumes, more, err := s.vc.ListVolumes(ctx, req.GetStartingToken(), int(req.GetMaxEntries()))
-	if errors.Is(err, vsphere.ErrInvalid) {
-		return nil, status.Errorf(codes.Aborted, "starting_token is invalid, so start the list again: %v", err)
-	}
 	if err != nil {
-		return nil, toStatus(err)
+		return nil, listStatus(err)
 	}
 	res := &csi.ListVolumesResponse{}
 	for _, volume := range volumes {
@@ -68,7 +61,8 @@ func (s *service) ValidateVolumeCapabilities(ctx context.Context, req *csi.Valid
 	}
 	_, badMode := diskModeOf(req.GetVolumeContext())
 	_, badParameter := parseParameters(req.GetParameters())
-	if err := errors.Join(unsupported, badMode, badParameter); err != nil {
+	_, badMutable := parseMutable(req.GetMutableParameters())
+	if err := errors.Join(unsupported, badMode, badParameter, badMutable); err != nil {
 		return &csi.ValidateVolumeCapabilitiesResponse{Message: err.Error()}, nil
 	}
 	// The parameters are not echoed, since that would vouch that the disk was made with them.

@@ -12,10 +12,16 @@ import (
 // diskModeKey is both a StorageClass parameter and a key of the volume context.
 const diskModeKey = "diskmode"
 
-const knownParameters = "datastore, datastoreurl, diskformat and diskmode"
+// policyKey is the one parameter that a VolumeAttributesClass can have too.
+const policyKey = "storagepolicyname"
+
+// sidecarPrefix begins the keys that belong to the sidecars, which leave some in their requests.
+const sidecarPrefix = "csi.storage.k8s.io/"
+
+const knownParameters = "datastore, datastoreurl, storagepolicyname, diskformat and diskmode"
 
 var diskFormats = map[string]vsphere.DiskFormat{
-	"": vsphere.Thin, "thin": vsphere.Thin, "zeroedthick": vsphere.ZeroedThick, "eagerzeroedthick": vsphere.EagerZeroedThick,
+	"": "", "thin": vsphere.Thin, "zeroedthick": vsphere.ZeroedThick, "eagerzeroedthick": vsphere.EagerZeroedThick,
 }
 
 // parameters are a StorageClass's settings, and the names that csi-provisioner adds to them.
@@ -25,19 +31,41 @@ type parameters struct {
 }
 
 func parseParameters(given map[string]string) (parameters, error) {
-	p := parameters{VolumeSpec: vsphere.VolumeSpec{Format: vsphere.Thin}, mode: vsphere.Persistent}
+	p := parameters{mode: vsphere.Persistent}
+	err := eachParameter(given, p.set)
+	return p, err
+}
+
+// parseMutable returns the policy that a VolumeAttributesClass names, or "".
+func parseMutable(given map[string]string) (policy string, _ error) {
+	err := eachParameter(given, func(name, value string) error {
+		switch {
+		case name == policyKey && value == "":
+			return fmt.Errorf("the mutable parameter %s is empty; name a storage policy", policyKey)
+		case name == policyKey:
+			policy = value
+		case !strings.HasPrefix(name, sidecarPrefix):
+			return fmt.Errorf("parameter %q cannot be changed; only %s can", name, policyKey)
+		}
+		return nil
+	})
+	return policy, err
+}
+
+// eachParameter passes on each key in lower case, with its value.
+func eachParameter(given map[string]string, set func(name, value string) error) error {
 	spellings := map[string]string{}
 	for _, key := range slices.Sorted(maps.Keys(given)) {
 		name := strings.ToLower(strings.TrimSpace(key))
 		if other, twice := spellings[name]; twice {
-			return p, fmt.Errorf("parameters %q and %q are the same key; keep one", other, key)
+			return fmt.Errorf("parameters %q and %q are the same key; keep one", other, key)
 		}
 		spellings[name] = key
-		if err := p.set(name, strings.TrimSpace(given[key])); err != nil {
-			return p, err
+		if err := set(name, strings.TrimSpace(given[key])); err != nil {
+			return err
 		}
 	}
-	return p, nil
+	return nil
 }
 
 func (p *parameters) set(name, value string) (err error) {
@@ -46,6 +74,8 @@ func (p *parameters) set(name, value string) (err error) {
 		p.Datastore = value
 	case "datastoreurl":
 		p.DatastoreURL = value
+	case policyKey:
+		p.Policy = value
 	case "diskformat":
 		var known bool
 		if p.Format, known = diskFormats[strings.ToLower(value)]; !known {
@@ -61,8 +91,7 @@ func (p *parameters) set(name, value string) (err error) {
 		p.PVCNamespace = value
 	case "fstype": // an old spelling, which csi-provisioner acts on and still passes along
 	default:
-		// csi-provisioner owns this prefix, and leaves its keys in when it asks for capacity.
-		if !strings.HasPrefix(name, "csi.storage.k8s.io/") {
+		if !strings.HasPrefix(name, sidecarPrefix) {
 			err = fmt.Errorf("parameter %q is unknown; the known ones are %s", name, knownParameters)
 		}
 	}

@@ -92,7 +92,9 @@ func (b *batch) split(ctx context.Context, m *machine, requests, failed []*reque
 	rest := slices.DeleteFunc(slices.Clone(requests), func(r *request) bool { return slices.Contains(failed, r) })
 	if len(failed) == 1 {
 		verb := "attaching volume %s to VM %s: %w"
-		if failed[0].add == nil {
+		if failed[0].growTo > 0 {
+			verb = "growing volume %s on VM %s: %w"
+		} else if failed[0].add == nil {
 			verb = "removing volume %s from VM %s: %w"
 		}
 		failed[0].err = fmt.Errorf(verb, failed[0].volumeID, m.name, failure)
@@ -198,7 +200,7 @@ func (b *batch) sendNext(ctx context.Context, w *watch, m *machine, requests []*
 	for _, r := range sending {
 		r.changed = true
 	}
-	if r := sending[0]; b.opts.AttachMethod == AttachSingle && r.mode != IndependentPersistent {
+	if r := sending[0]; b.opts.AttachMethod == AttachSingle && r.mode != IndependentPersistent && r.growTo == 0 {
 		failure = b.sendSingle(ctx, w, m, r, at)
 	} else {
 		failure = b.reconfigure(ctx, w, m, specs)

@@ -56,15 +56,16 @@ const connectPatience = 10 * time.Second
 
 // Client is the driver's view of one vCenter. Its methods work while Run is running.
 type Client struct {
-	opts    Options
-	metrics *metrics
-	lanes   lanes
-	ops     operations
-	hints   hints
-	index   index
-	journal journal
-	placed  reservations
-	lookups singleflight.Group
+	opts      Options
+	metrics   *metrics
+	lanes     lanes
+	ops       operations
+	hints     hints
+	index     index
+	journal   journal
+	placed    reservations
+	snapshots snapshotBook
+	lookups   singleflight.Group
 
 	predecessor predecessor
 

@@ -30,19 +30,25 @@ type VolumeSpec struct {
 	// to MaxBytes, where 0 is no limit.
 	Bytes, MinBytes, MaxBytes int64
 	Placement
+	// Format may be empty, which leaves it to the policy or the source, and is otherwise thin.
 	Format DiskFormat
+	// FromSnapshot or FromVolume is the ID of what to copy, if anything.
+	FromSnapshot, FromVolume string
 	// The names of the Kubernetes objects are recorded on the disk, for administrators.
 	PV, PVC, PVCNamespace string
 }
 
 // digest tells a repeated request from another one with the same name.
 func (s VolumeSpec) digest() string {
-	return fmt.Sprintf("%.8x", sha256.Sum256(fmt.Appendf(nil, "%q %q %q", s.Datastore, s.DatastoreURL, s.Format)))
+	parts := []string{s.Datastore, s.DatastoreURL, string(cmp.Or(s.Format, Thin)), s.Policy, s.FromSnapshot, s.FromVolume}
+	return fmt.Sprintf("%.8x", sha256.Sum256(fmt.Appendf(nil, "%q", parts)))
 }
 
 func (s VolumeSpec) metadata(cluster string) map[string]string {
 	return map[string]string{keyCluster: cluster, keyRequest: s.digest(), keyPV: s.PV, keyPVC: s.PVC, keyPVCNamespace: s.PVCNamespace}
 }
+
+func nameSubject(name string) string { return "name " + name }
 
 // Volume describes a First Class Disk.
 type Volume struct {
@@ -50,22 +56,20 @@ type Volume struct {
 	Bytes int64
 	// Nodes are the IDs of the nodes whose VMs list it.
 	Nodes []string
+	// Reach says, by node ID, whether a node can use it. Only CreateVolume sets it.
+	Reach map[string]bool
 }
 
 // CreateVolume makes a volume, or returns the one that this cluster has made under the same name.
 func (c *Client) CreateVolume(ctx context.Context, spec VolumeSpec) (Volume, error) {
-	subject := "name " + spec.Name
+	if isDraft(spec.Name) {
+		return Volume{}, errorf(ErrInvalid, "the name %q has the form that is reserved for unfinished copies", spec.Name)
+	}
+	// The zones are left out: a retry may list them in another order, and gets the same disk anyway.
 	what := fmt.Sprintf("the creation of %d bytes (%d to %d, parameters %s)", spec.Bytes, spec.MinBytes, spec.MaxBytes, spec.digest())
-	return exclusively(ctx, c, subject, what, func(ctx context.Context) (Volume, error) {
+	return exclusively(ctx, c, nameSubject(spec.Name), what, func(ctx context.Context) (Volume, error) {
 		ctx = inBackground(ctx)
-		w, err := c.connected(ctx)
-		if err != nil {
-			return Volume{}, err
-		}
-		d, err := c.findMade(ctx, w, subject, spec.Name)
-		if err == nil && d == nil {
-			d, err = c.create(ctx, w, subject, spec)
-		}
+		d, err := c.ensureDisk(ctx, spec)
 		if err != nil {
 			return Volume{}, err
 		}
@@ -73,23 +77,46 @@ func (c *Client) CreateVolume(ctx context.Context, spec VolumeSpec) (Volume, err
 			return Volume{}, errorf(ErrConflict, "volume %q exists as %s with %d bytes, outside the requested range", spec.Name, d.id, d.bytes)
 		}
 		if made := d.metadata[keyRequest]; made != "" && made != spec.digest() {
-			return Volume{}, errorf(ErrConflict, "volume %q exists as %s, made with other parameters", spec.Name, d.id)
+			return Volume{}, errorf(ErrConflict, "volume %q exists as %s, made with other parameters or from another source", spec.Name, d.id)
 		}
-		return Volume{ID: d.id, Bytes: d.bytes}, nil
+		w, err := c.connected(ctx)
+		if err != nil {
+			return Volume{}, err
+		}
+		reach, err := c.reachOf(ctx, w, d.datastore)
+		return Volume{ID: d.id, Bytes: d.bytes, Reach: reach}, err
 	})
 }
 
-// findMade returns this cluster's disk of that name, with its metadata, or nil if there is none and
-// none is being made.
-func (c *Client) findMade(ctx context.Context, w *watch, subject, name string) (*disk, error) {
-	if err := c.awaitOthers(ctx, w, subject); err != nil {
+func (c *Client) ensureDisk(ctx context.Context, spec VolumeSpec) (*disk, error) {
+	w, err := c.connected(ctx)
+	if err != nil {
+		return nil, err
+	}
+	d, err := c.findMade(ctx, w, spec)
+	switch {
+	case err != nil || d != nil && !isDraft(d.name):
+		return d, err
+	case spec.FromSnapshot != "" || spec.FromVolume != "":
+		return c.copyDisk(ctx, w, spec, d)
+	}
+	return c.create(ctx, w, spec)
+}
+
+// findMade returns this cluster's disk of that name, with its metadata, or else the draft of it. It
+// returns nil if there is neither, and none is being made.
+func (c *Client) findMade(ctx context.Context, w *watch, spec VolumeSpec) (*disk, error) {
+	if err := c.awaitOthers(ctx, w, nameSubject(spec.Name)); err != nil {
 		return nil, err
 	}
 	if err := c.scan(ctx, w, c.journal.staleSince()); err != nil {
 		return nil, err
 	}
+	cluster := c.Config().ClusterID
+	draftName := spec.draftName(cluster)
 	var found []*disk
-	for _, id := range c.index.named(name) {
+	// The index may have a finished copy under the name of its draft.
+	for _, id := range slices.Concat(c.index.named(spec.Name), c.index.named(draftName)) {
 		d, err := c.findDisk(ctx, w, id)
 		if errors.Is(err, ErrVolumeNotFound) {
 			continue
@@ -100,36 +127,35 @@ func (c *Client) findMade(ctx context.Context, w *watch, subject, name string) (
 		if d.metadata, err = w.readMetadata(ctx, d); err != nil {
 			return nil, err
 		}
-		if owner := ownerOf(d.metadata); d.name == name && (owner == "" || owner == c.Config().ClusterID) {
+		if owner := ownerOf(d.metadata); d.name == draftName || d.name == spec.Name && (owner == "" || owner == cluster) {
 			found = append(found, d)
 		}
 	}
 	if len(found) == 0 {
 		return nil, nil
 	}
-	// Every process picks the same one.
-	slices.SortFunc(found, func(a, b *disk) int { return cmp.Or(a.created.Compare(b.created), cmp.Compare(a.id, b.id)) })
+	// Every process picks the same one. A name sorts before that of its draft.
+	slices.SortFunc(found, func(a, b *disk) int {
+		return cmp.Or(cmp.Compare(a.name, b.name), a.created.Compare(b.created), cmp.Compare(a.id, b.id))
+	})
 	for _, spare := range found[1:] {
-		klog.ErrorS(nil, "Two controllers raced on one create and left a spare disk, which is not handed out", "name", name, "volume", found[0].id, "spare", spare.id)
+		klog.ErrorS(nil, "Two controllers raced on one create and left a spare disk, which is not handed out", "name", spec.Name, "volume", found[0].id, "spare", spare.id)
 	}
 	return found[0], nil
 }
 
-func (c *Client) create(ctx context.Context, w *watch, subject string, spec VolumeSpec) (*disk, error) {
-	store, release, err := c.place(ctx, w, spec)
+func (c *Client) create(ctx context.Context, w *watch, spec VolumeSpec) (*disk, error) {
+	at, err := c.place(ctx, w, spec, need{bytes: spec.Bytes})
 	if err != nil {
 		return nil, err
 	}
-	defer release()
+	defer at.release()
 
 	metadata := spec.metadata(c.Config().ClusterID)
-	result, task, err := c.runDiskTask(ctx, "CreateDisk", subject, func(ctx context.Context) (ref, error) {
+	d, err := c.makeDisk(ctx, w, "CreateDisk", spec, metadata, func(ctx context.Context) (ref, error) {
 		res, err := methods.CreateDisk_Task(ctx, w.vim, &types.CreateDisk_Task{This: w.diskManager(), Spec: types.VslmCreateSpec{
 			Name: spec.Name, CapacityInMB: spec.Bytes >> 20, KeepAfterDeleteVm: new(true), Metadata: toKeyValues(metadata),
-			BackingSpec: &types.VslmCreateSpecDiskFileBackingSpec{
-				VslmCreateSpecBackingSpec: types.VslmCreateSpecBackingSpec{Datastore: store.ref},
-				ProvisioningType:          string(spec.Format),
-			},
+			BackingSpec: at.backing(spec.Format), Profile: at.policy.spec(),
 		}})
 		if err != nil {
 			return ref{}, err
@@ -137,33 +163,34 @@ func (c *Client) create(ctx context.Context, w *watch, subject string, spec Volu
 		return res.Returnval, nil
 	})
 	if err != nil {
-		return nil, fmt.Errorf("creating volume %q on datastore %s: %w", spec.Name, store.name, err)
+		return nil, fmt.Errorf("creating volume %q on datastore %s: %w", spec.Name, at.name, err)
 	}
-	object, ok := result.(types.VStorageObject)
-	if !ok {
-		c.journal.disclaim(task)
-		return nil, errorf(ErrUnavailable, "volume %q was created, but vCenter did not describe it", spec.Name)
-	}
-	d := readDisk(object)
-	d.metadata = metadata
-	c.index.putDisk(d)
-	c.hints.update(d.id, func(h *hint) { h.datastore, h.madeBlank = d.datastore, true })
-	return c.winner(ctx, w, subject, task, d)
+	return d, nil
 }
 
-// winner returns the disk to hand out after a create: another one, if a second controller began
-// the same create just before us.
-func (c *Client) winner(ctx context.Context, w *watch, subject string, task ref, made *disk) (*disk, error) {
-	tasks, _, err := c.readJournal(ctx, w)
-	if err != nil {
-		return nil, err
+// makeDisk runs a task that makes a disk: a blank one with this metadata, or, with none, a draft.
+// It returns the disk to go on with, which is another if a second controller began just before us.
+func (c *Client) makeDisk(ctx context.Context, w *watch, name string, spec VolumeSpec, metadata map[string]string, start func(context.Context) (ref, error)) (*disk, error) {
+	result, task, taskErr := c.runDiskTask(ctx, name, nameSubject(spec.Name), start)
+	if errors.Is(taskErr, errUnknownOutcome) || taskErr != nil && task.Value == "" {
+		return nil, taskErr
 	}
-	if len(rivals(tasks, subject, task)) == 0 {
-		return made, nil
+	if object, ok := result.(types.VStorageObject); ok {
+		d := readDisk(object)
+		d.metadata = metadata
+		c.index.putDisk(d)
+		c.hints.update(d.id, func(h *hint) { h.datastore, h.madeBlank = d.datastore, metadata != nil })
+		tasks, _, err := c.readJournal(ctx, w)
+		if err != nil || len(rivals(tasks, nameSubject(spec.Name), task)) == 0 {
+			return d, err
+		}
+	} else {
+		// A task can fail after it has made its disk, and a final error would then leak that.
+		c.journal.disclaim(task)
 	}
-	d, err := c.findMade(ctx, w, subject, made.name)
+	d, err := c.findMade(ctx, w, spec)
 	if err == nil && d == nil {
-		return nil, errorf(ErrUnavailable, "volume %q vanished as it was created", made.name)
+		return nil, cmp.Or(taskErr, errorf(ErrUnavailable, "vCenter reported success, but does not show the disk"))
 	}
 	return d, err
 }

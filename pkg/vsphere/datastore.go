@@ -2,6 +2,7 @@ package vsphere
 
 import (
 	"cmp"
+	"fmt"
 	"maps"
 	"slices"
 
@@ -16,9 +17,11 @@ type datastore struct {
 	name, url   string
 	kind        string // VMFS, NFS, vsan, VVOL
 	free        int64
+	promised    int64 // to thin disks, which have not used it yet
 	accessible  bool
 	maintenance bool
 	hosts       []ref // that can write to it now
+	mounts      []ref // the hosts that have it, in whatever state
 }
 
 func (w *watch) applyDatastore(update types.ObjectUpdate, datacenter ref) {
@@ -35,15 +38,32 @@ func (w *watch) applyDatastore(update types.ObjectUpdate, datacenter ref) {
 		case "summary":
 			s, _ := change.Val.(types.DatastoreSummary)
 			d.name, d.url, d.kind, d.free, d.accessible = s.Name, s.Url, s.Type, s.FreeSpace, s.Accessible
+			d.promised = s.Uncommitted
 			d.maintenance = s.MaintenanceMode != "" && s.MaintenanceMode != string(types.DatastoreSummaryMaintenanceModeStateNormal)
 		case "parent":
 			d.parent, _ = change.Val.(ref)
 		case "host":
 			mounts, _ := change.Val.(types.ArrayOfDatastoreHostMount)
-			d.hosts = writingHosts(mounts.DatastoreHostMount)
+			d.hosts, d.mounts = writingHosts(mounts.DatastoreHostMount), nil
+			for _, mount := range mounts.DatastoreHostMount {
+				d.mounts = append(d.mounts, mount.Key)
+			}
 		}
 	}
 	w.datastores[update.Obj] = d
+}
+
+// refuses says why the datastore cannot take so many more bytes, or "" if it can.
+func (d *datastore) refuses(bytes, reserved int64) string {
+	switch {
+	case !d.accessible:
+		return "is inaccessible"
+	case d.maintenance:
+		return "is in maintenance"
+	case d.free-reserved < bytes:
+		return fmt.Sprintf("has only %d MiB free", max(d.free-reserved, 0)>>20)
+	}
+	return ""
 }
 
 func writingHosts(mounts []types.DatastoreHostMount) []ref {

@@ -11,7 +11,7 @@ import (
 )
 
 // DeleteVolume deletes a volume, or returns nil if it is proven gone. It is the only code that
-// deletes one, and it refuses a volume that is attached or belongs to another cluster.
+// deletes one, and it refuses a volume that is attached, has snapshots or belongs to another cluster.
 func (c *Client) DeleteVolume(ctx context.Context, volumeID string) error {
 	_, err := onVolume(ctx, c, volumeID, "its deletion", func(ctx context.Context, w *watch) (struct{}, error) {
 		err := c.deleteVolume(inBackground(ctx), w, volumeID)
@@ -28,14 +28,13 @@ func (c *Client) deleteVolume(ctx context.Context, w *watch, volumeID string) er
 	if err != nil {
 		return err
 	}
-	metadata, err := w.readMetadata(ctx, d)
-	if err != nil {
+	if err := c.checkOwner(ctx, w, d, "it"); err != nil {
 		return err
 	}
-	if owner, cluster := ownerOf(metadata), c.Config().ClusterID; owner != "" && owner != cluster {
-		return errorf(ErrRefused, "volume %s belongs to cluster-id %q, not to %q, so it is not deleted; if this cluster has taken it over, run `vmdk-csi import --adopt %s`", d.id, owner, cluster, d.id)
-	}
 	if err := c.checkUnused(ctx, w, d); err != nil {
+		return err
+	}
+	if err := c.checkNoSnapshots(ctx, w, d, "is deleted"); err != nil {
 		return err
 	}
 
@@ -55,6 +54,18 @@ func (c *Client) deleteVolume(ctx context.Context, w *watch, volumeID string) er
 	}
 	c.index.remove(d.id)
 	c.hints.forget(d.id)
+	return nil
+}
+
+// checkOwner refuses to delete a disk of another cluster, or a part of it.
+func (c *Client) checkOwner(ctx context.Context, w *watch, d *disk, victim string) error {
+	metadata, err := w.readMetadata(ctx, d)
+	if err != nil {
+		return err
+	}
+	if owner, cluster := ownerOf(metadata), c.Config().ClusterID; owner != "" && owner != cluster {
+		return errorf(ErrRefused, "volume %s belongs to cluster-id %q, not to %q, so %s is not deleted; if this cluster has taken it over, run `vmdk-csi import --adopt %s`", d.id, owner, cluster, victim, d.id)
+	}
 	return nil
 }
 

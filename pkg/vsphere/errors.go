@@ -19,6 +19,8 @@ var (
 	ErrBusy = errors.New("work in progress")
 	// ErrVolumeNotFound means that every datastore denied having the volume.
 	ErrVolumeNotFound = errors.New("volume not found")
+	// ErrSnapshotNotFound means that the snapshot's volume does not list it, or is gone.
+	ErrSnapshotNotFound = errors.New("snapshot not found")
 	// ErrVMNotFound means that a look-up came back empty. That is no proof: see ProveGone.
 	ErrVMNotFound = errors.New("VM not found")
 	// ErrAmbiguous means that several VMs have the node's UUID.
@@ -33,6 +35,8 @@ var (
 	ErrExhausted = errors.New("no room")
 	// ErrInvalid means that the request names something that vCenter does not have or allow.
 	ErrInvalid = errors.New("invalid request")
+	// ErrOutOfRange means that the volume cannot have a size in the requested range.
+	ErrOutOfRange = errors.New("size out of range")
 	// ErrConflict means that the object exists with other properties.
 	ErrConflict = errors.New("exists with other properties")
 	// ErrDenied means that the vCenter account lacks a privilege.

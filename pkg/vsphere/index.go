@@ -60,6 +60,15 @@ func (x *index) putDisk(d *disk) {
 	x.put(d.id, e)
 }
 
+func (x *index) resize(id string, bytes int64) {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	if e, ok := x.entries[id]; ok {
+		e.bytes = bytes
+		x.entries[id] = e
+	}
+}
+
 func (x *index) remove(id string) {
 	x.mu.Lock()
 	defer x.mu.Unlock()
@@ -96,7 +105,7 @@ func (x *index) ownedBy(cluster string) map[string]int64 {
 	defer x.mu.Unlock()
 	sizes := map[string]int64{}
 	for id, e := range x.entries {
-		if e.owner == cluster {
+		if e.owner == cluster && !isDraft(e.name) {
 			sizes[id] = e.bytes
 		}
 	}
@@ -171,7 +180,7 @@ func (x *index) reconcile(listed map[string]ref, answered []ref, began time.Time
 	}
 	var ask []string
 	for id := range listed {
-		if e, known := x.entries[id]; !known || e.owner == "" && time.Since(e.ownerRead) > ownerRecheck {
+		if e, known := x.entries[id]; !known || isDraft(e.name) || e.owner == "" && time.Since(e.ownerRead) > ownerRecheck {
 			ask = append(ask, id)
 		}
 	}

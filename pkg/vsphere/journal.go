@@ -121,7 +121,7 @@ func (c *Client) awaitOthers(ctx context.Context, w *watch, subject string) erro
 		return err
 	}
 	for _, task := range running {
-		if strings.Contains(task.ActivationId, tagPrefix) && !strings.Contains(task.ActivationId, tagFor(subject)) || c.journal.isOurs(task.Task) {
+		if !mayConcern(task, subject) || c.journal.isOurs(task.Task) {
 			continue
 		}
 		if _, err := c.waitTask(ctx, task.Task); err != nil && !errors.Is(err, errTaskVanished) {
@@ -130,6 +130,11 @@ func (c *Client) awaitOthers(ctx context.Context, w *watch, subject string) erro
 		c.journal.disclaim(task.Task)
 	}
 	return nil
+}
+
+// mayConcern reports whether a disk task is about a subject, or does not say what it is about.
+func mayConcern(task types.TaskInfo, subject string) bool {
+	return !strings.Contains(task.ActivationId, tagPrefix) || strings.Contains(task.ActivationId, tagFor(subject))
 }
 
 func (j *journal) isOurs(task ref) bool {

@@ -8,6 +8,8 @@ const (
 	maxAttachCalls     = 48
 	maxBackgroundCalls = 16
 	maxDiskTasks       = 32
+	// Copies can run for hours, and must leave room for other disk tasks.
+	maxCopies = 8
 )
 
 type semaphore chan struct{}
@@ -23,13 +25,14 @@ func (s semaphore) acquire(ctx context.Context) error {
 
 func (s semaphore) release() { <-s }
 
-type lanes struct{ attach, background, diskTasks semaphore }
+type lanes struct{ attach, background, diskTasks, copies semaphore }
 
 func newLanes() lanes {
 	return lanes{
 		attach:     make(semaphore, maxAttachCalls),
 		background: make(semaphore, maxBackgroundCalls),
 		diskTasks:  make(semaphore, maxDiskTasks),
+		copies:     make(semaphore, maxCopies),
 	}
 }
 

@@ -57,6 +57,7 @@ type device struct {
 	uuid      string // as the guest sees it
 	mode      DiskMode
 	bytes     int64
+	spec      *types.VirtualDisk // an edit must repeat all that it does not change
 }
 
 type vmSnapshot struct {
@@ -173,7 +174,7 @@ func readHardware(devices []types.BaseVirtualDevice) hardware {
 }
 
 func readDevice(disk *types.VirtualDisk, at slot) device {
-	d := device{key: disk.Key, slot: at, bytes: max(disk.CapacityInBytes, disk.CapacityInKB<<10)}
+	d := device{key: disk.Key, slot: at, spec: disk, bytes: max(disk.CapacityInBytes, disk.CapacityInKB<<10)}
 	if disk.VDiskId != nil {
 		d.volumeID = strings.ToLower(disk.VDiskId.Id)
 	}

@@ -2,9 +2,11 @@ package vsphere
 
 import (
 	"context"
+	"fmt"
 	"maps"
 	"slices"
 
+	"github.com/vmware/govmomi/vim25/methods"
 	"github.com/vmware/govmomi/vim25/soap"
 	"github.com/vmware/govmomi/vim25/types"
 	"github.com/vmware/govmomi/vslm"
@@ -76,6 +78,23 @@ func (s *session) readMetadata(ctx context.Context, d *disk) (map[string]string,
 		return nil, unavailable("reading the metadata of volume "+d.id, err)
 	}
 	return keyValues(res.Returnval), nil
+}
+
+// writeMetadata records values on a disk, and removes the given keys from it.
+func (c *Client) writeMetadata(ctx context.Context, w *watch, subject string, d *disk, values map[string]string, remove []string) error {
+	_, _, err := c.runDiskTask(ctx, "UpdateVStorageObjectMetadata", subject, func(ctx context.Context) (ref, error) {
+		res, err := methods.VCenterUpdateVStorageObjectMetadataEx_Task(ctx, w.vim, &types.VCenterUpdateVStorageObjectMetadataEx_Task{
+			This: w.diskManager(), Id: types.ID{Id: d.id}, Datastore: d.datastore, Metadata: toKeyValues(values), DeleteKeys: remove,
+		})
+		if err != nil {
+			return ref{}, err
+		}
+		return res.Returnval, nil
+	})
+	if err != nil {
+		return fmt.Errorf("recording metadata on volume %s: %w", d.id, err)
+	}
+	return nil
 }
 
 // readCatalog describes many disks with one call. The catalog lags, so it may leave some out.

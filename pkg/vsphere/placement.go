@@ -1,11 +1,14 @@
 package vsphere
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
 	"strings"
 	"sync"
+
+	"github.com/vmware/govmomi/vim25/types"
 )
 
 // Placement limits where a volume may go. With no limit, it goes on a datastore that most nodes reach.
@@ -13,6 +16,16 @@ type Placement struct {
 	// Datastore names a datastore or a datastore cluster.
 	Datastore    string
 	DatastoreURL string
+	// Policy names a storage policy.
+	Policy string
+	// Zones, if there are any, are tried in order. The volume goes where nodes of one can reach it.
+	Zones []Zone
+}
+
+// Zone is a set of nodes, by ID. Its name is for messages.
+type Zone struct {
+	Name  string
+	Nodes []string
 }
 
 // candidate is a datastore with all that decides whether a volume goes there.
@@ -20,77 +33,166 @@ type candidate struct {
 	*datastore
 	cluster string // the datastore cluster that it is in
 	// reach is the number of nodes that can use it, or of hosts while no node is known.
-	reach    int
-	reserved int64 // by volumes that are being made
+	reach      int
+	mounted    bool // for any of those nodes, even if it does not work now
+	fitsPolicy bool
+	reserved   int64 // by volumes that are being made
 }
 
-// choose picks, among the datastores that most nodes reach, the one with most free space.
-func choose(candidates []candidate, want Placement, bytes int64) (*datastore, error) {
+// need is the room that a volume takes.
+type need struct {
+	bytes int64
+	// home is where a copy is made, and held is how much of it lies there already.
+	home ref
+	held int64
+}
+
+func (n need) on(datastore ref) int64 {
+	if datastore == n.home {
+		return n.bytes - n.held
+	}
+	return n.bytes
+}
+
+// sift returns the candidates that can take a volume, and why the others that it may use cannot.
+func sift(candidates []candidate, want Placement, n need) (fit []candidate, reasons []string, _ error) {
 	named := slices.DeleteFunc(slices.Clone(candidates), func(c candidate) bool { return !want.admits(c) })
 	if len(named) == 0 {
-		return nil, unknownPlacementError(candidates, want)
+		return nil, nil, unknownPlacementError(candidates, want)
 	}
 	// A local datastore must not stand in for a shared one that is full: its volume could not move.
-	widest := 0
+	sharedOnly := !want.namesDatastore() && slices.ContainsFunc(named, func(c candidate) bool {
+		return c.fitsPolicy && c.mounted && len(c.mounts) > 1
+	})
 	for _, c := range named {
-		widest = max(widest, c.reach)
-	}
-	var best *candidate
-	var reasons []string
-	for i, c := range named {
-		if reason := c.unfit(bytes, widest, want); reason != "" {
+		reason := c.refuses(n.on(c.ref), c.reserved)
+		switch {
+		case !c.accessible:
+		case !c.fitsPolicy:
+			reason = fmt.Sprintf("does not fit storage policy %q", want.Policy)
+		case c.reach == 0:
+			reason = "is reached by no node"
+		case sharedOnly && len(c.mounts) == 1:
+			reason = "is local to one host"
+		}
+		if reason == "" {
+			fit = append(fit, c)
+		} else {
 			reasons = append(reasons, c.name+" "+reason)
-		} else if best == nil || c.reach > best.reach || c.reach == best.reach && c.free-c.reserved > best.free-best.reserved {
-			best = &named[i]
 		}
 	}
-	if best == nil {
-		return nil, errorf(ErrExhausted, "no datastore can take %d MiB: %s", bytes>>20, summarize(reasons))
-	}
-	return best.datastore, nil
+	return fit, reasons, nil
 }
+
+// best picks among the datastores that most nodes reach: a copy's home, which saves a move, or else
+// the one with most space that is neither used nor promised to thin disks.
+func best(fit []candidate, home ref) *datastore {
+	away := func(c candidate) int {
+		if c.ref == home {
+			return 0
+		}
+		return 1
+	}
+	spare := func(c candidate) int64 { return c.free - c.promised - c.reserved }
+	return slices.MinFunc(fit, func(a, b candidate) int {
+		return cmp.Or(cmp.Compare(b.reach, a.reach), cmp.Compare(away(a), away(b)), cmp.Compare(spare(b), spare(a)))
+	}).datastore
+}
+
+func (p Placement) namesDatastore() bool { return p.Datastore != "" || p.DatastoreURL != "" }
 
 func (p Placement) admits(c candidate) bool {
 	return (p.Datastore == "" || p.Datastore == c.name || p.Datastore == c.cluster) &&
 		(p.DatastoreURL == "" || strings.TrimRight(p.DatastoreURL, "/") == strings.TrimRight(c.url, "/"))
 }
 
-func (c candidate) unfit(bytes int64, widest int, want Placement) string {
-	switch {
-	case !c.accessible:
-		return "is inaccessible"
-	case c.maintenance:
-		return "is in maintenance"
-	case c.reach == 0:
-		return "is reached by no node"
-	case want == Placement{} && len(c.hosts) == 1 && c.reach < widest:
-		return "is local to one host"
-	case c.free-c.reserved < bytes:
-		return fmt.Sprintf("has only %d MiB free", max(c.free-c.reserved, 0)>>20)
-	}
-	return ""
-}
-
 func unknownPlacementError(candidates []candidate, want Placement) error {
-	if want == (Placement{}) {
+	if !want.namesDatastore() {
 		return errorf(ErrUnavailable, "the vCenter account sees no datastore; give it its role on them")
 	}
-	var known []string
+	var wanted, known []string
+	if want.Datastore != "" {
+		wanted = append(wanted, fmt.Sprintf("datastore %q", want.Datastore))
+	}
+	if want.DatastoreURL != "" {
+		wanted = append(wanted, fmt.Sprintf("datastoreurl %q", want.DatastoreURL))
+	}
 	for _, c := range candidates {
 		known = append(known, fmt.Sprintf("%s (%s)", c.name, c.url))
 	}
-	return errorf(ErrInvalid, "no datastore or datastore cluster matches %s; the vCenter account sees: %s", want, summarize(known))
+	return errorf(ErrInvalid, "no datastore or datastore cluster matches %s; the vCenter account sees: %s", strings.Join(wanted, " and "), summarize(known))
 }
 
-func (p Placement) String() string {
-	var parts []string
-	if p.Datastore != "" {
-		parts = append(parts, fmt.Sprintf("datastore %q", p.Datastore))
+// survey is what placement needs from vCenter, read before the reservations are locked.
+type survey struct {
+	*watch
+	policy *policy
+	nodes  []*machine
+}
+
+func (c *Client) survey(ctx context.Context, w *watch, want Placement) (survey, error) {
+	p, err := w.findPolicy(ctx, want.Policy)
+	if err != nil {
+		return survey{}, err
 	}
-	if p.DatastoreURL != "" {
-		parts = append(parts, fmt.Sprintf("datastoreurl %q", p.DatastoreURL))
+	nodes, err := c.allNodes(ctx, w)
+	if c.opts.Nodes == nil {
+		nodes = nil // those that calls have named so far are no sample of the cluster
 	}
-	return strings.Join(parts, " and ")
+	return survey{w, p, nodes}, err
+}
+
+// candidates rates the datastores for the nodes of a zone. The zero Zone is the whole cluster.
+func (s survey) candidates(zone Zone, reserved map[ref]int64) []candidate {
+	nodesOn := map[ref]int{}
+	for _, m := range s.nodes {
+		if zone.Name == "" || slices.Contains(zone.Nodes, m.uuid) {
+			nodesOn[m.host]++
+		}
+	}
+	var all []candidate
+	for _, store := range s.allDatastores() {
+		c := candidate{datastore: store, fitsPolicy: s.policy.admits(store.ref), reserved: reserved[store.ref]}
+		if store.parent.Type == "StoragePod" {
+			c.cluster = s.nameOf(store.parent)
+		}
+		for _, host := range store.hosts {
+			c.reach += nodesOn[host]
+		}
+		c.mounted = slices.ContainsFunc(store.mounts, func(host ref) bool { return nodesOn[host] > 0 })
+		if len(s.nodes) == 0 && zone.Name == "" {
+			c.reach, c.mounted = len(store.hosts), true
+		}
+		all = append(all, c)
+	}
+	return all
+}
+
+func (p Placement) zonesOrAll() []Zone {
+	if len(p.Zones) == 0 {
+		return []Zone{{}}
+	}
+	return p.Zones
+}
+
+func (s survey) choose(want Placement, n need, reserved map[ref]int64) (*datastore, error) {
+	var refusals []string
+	for _, zone := range want.zonesOrAll() {
+		fit, reasons, err := sift(s.candidates(zone, reserved), want, n)
+		switch {
+		case err != nil:
+			return nil, err
+		case len(fit) > 0:
+			return best(fit, n.home), nil
+		case zone.Name == "":
+			refusals = reasons
+		case len(zone.Nodes) == 0:
+			refusals = append(refusals, "zone "+zone.Name+" has no node")
+		default:
+			refusals = append(refusals, fmt.Sprintf("in zone %s (%s)", zone.Name, summarize(reasons)))
+		}
+	}
+	return nil, errorf(ErrExhausted, "no datastore can take %d MiB: %s", n.bytes>>20, summarize(refusals))
 }
 
 // reservations hold the space of volumes that are being made, so that a burst spreads out.
@@ -99,56 +201,82 @@ type reservations struct {
 	bytes map[ref]int64
 }
 
-// place picks a datastore, and reserves the volume's space on it until release is called.
-func (c *Client) place(ctx context.Context, w *watch, spec VolumeSpec) (_ *datastore, release func(), _ error) {
-	nodes, err := c.allNodes(ctx, w)
-	if err != nil {
-		return nil, nil, err
-	}
-	if c.opts.Nodes == nil {
-		nodes = nil // those that calls have named so far are no sample of the cluster
-	}
-	candidates := w.candidates(nodes)
+// site is where a volume goes. Its space is reserved until release is called.
+type site struct {
+	*datastore
+	policy  *policy
+	release func()
+}
 
+// backing leaves an unset format to the policy. Without one, vSphere's default is thin.
+func (s *site) backing(format DiskFormat) *types.VslmCreateSpecDiskFileBackingSpec {
+	if s.policy == nil {
+		format = cmp.Or(format, Thin)
+	}
+	return &types.VslmCreateSpecDiskFileBackingSpec{
+		VslmCreateSpecBackingSpec: types.VslmCreateSpecBackingSpec{Datastore: s.ref}, ProvisioningType: string(format),
+	}
+}
+
+func (c *Client) place(ctx context.Context, w *watch, spec VolumeSpec, n need) (*site, error) {
+	s, err := c.survey(ctx, w, spec.Placement)
+	if err != nil {
+		return nil, err
+	}
 	r := &c.placed
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	for i := range candidates {
-		candidates[i].reserved = r.bytes[candidates[i].ref]
-	}
-	store, err := choose(candidates, spec.Placement, spec.Bytes)
+	store, err := s.choose(spec.Placement, n, r.bytes)
 	if err != nil {
-		return nil, nil, fmt.Errorf("placing volume %q: %w", spec.Name, err)
+		return nil, fmt.Errorf("placing volume %q: %w", spec.Name, err)
 	}
 	if r.bytes == nil {
 		r.bytes = map[ref]int64{}
 	}
-	r.bytes[store.ref] += spec.Bytes
-	return store, func() {
+	r.bytes[store.ref] += n.on(store.ref)
+	return &site{store, s.policy, func() {
 		r.mu.Lock()
 		defer r.mu.Unlock()
-		r.bytes[store.ref] -= spec.Bytes
-	}, nil
+		r.bytes[store.ref] -= n.on(store.ref)
+	}}, nil
 }
 
-func (w *watch) candidates(nodes []*machine) []candidate {
-	nodesOn := map[ref]int{}
-	for _, m := range nodes {
-		nodesOn[m.host]++
+// Capacity returns the bytes that new volumes could have in all, and that the largest could have.
+// It looks at the first zone only.
+func (c *Client) Capacity(ctx context.Context, want Placement) (total, largest int64, _ error) {
+	ctx = inBackground(ctx)
+	w, err := c.connected(ctx)
+	if err != nil {
+		return 0, 0, err
 	}
-	var all []candidate
-	for _, store := range w.allDatastores() {
-		c := candidate{datastore: store}
-		if store.parent.Type == "StoragePod" {
-			c.cluster = w.nameOf(store.parent)
-		}
-		for _, host := range store.hosts {
-			c.reach += nodesOn[host]
-		}
-		if len(nodes) == 0 {
-			c.reach = len(store.hosts)
-		}
-		all = append(all, c)
+	s, err := c.survey(ctx, w, want)
+	if err != nil {
+		return 0, 0, err
 	}
-	return all
+	c.placed.mu.Lock()
+	defer c.placed.mu.Unlock()
+	fit, _, err := sift(s.candidates(want.zonesOrAll()[0], c.placed.bytes), want, need{})
+	for _, store := range fit {
+		free := (store.free - store.reserved) >> 20 << 20
+		total, largest = total+free, max(largest, free)
+	}
+	return total, largest, err
+}
+
+// reachOf says whether each node can use a datastore. It leaves out a node whose host is lost, since
+// vCenter does not know.
+func (c *Client) reachOf(ctx context.Context, w *watch, datastore ref) (map[string]bool, error) {
+	nodes, err := c.allNodes(ctx, w)
+	if err != nil {
+		return nil, err
+	}
+	reach := map[string]bool{}
+	if store := w.datastore(datastore); store != nil {
+		for _, m := range nodes {
+			if m.state() != VMUnreachable {
+				reach[m.uuid] = slices.Contains(store.hosts, m.host)
+			}
+		}
+	}
+	return reach, nil
 }

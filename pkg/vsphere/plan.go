@@ -35,6 +35,9 @@ type change struct {
 	mode DiskMode
 	uuid string // add's backing UUID, if known
 
+	// growTo, if set, makes the change a growth to that many bytes instead of a removal.
+	growTo int64
+
 	// onlyIfOff limits a removal to a VM that is powered off.
 	onlyIfOff bool
 	// unlocated is why a volume to remove has no path, if some datastores did not answer.
@@ -62,7 +65,9 @@ func plan(m *machine, host string, changes []change) []verdict {
 	verdicts := make([]verdict, len(changes))
 	removing := false
 	for i, c := range changes {
-		if c.add == nil {
+		if c.growTo > 0 {
+			verdicts[i] = planGrowth(m, host, c)
+		} else if c.add == nil {
 			verdicts[i] = planRemove(m, host, c)
 			removing = removing || verdicts[i].action == send
 		}
@@ -181,6 +186,11 @@ func freeSlots(h hardware) []slot {
 // destroy, replace or create the disk's files.
 
 func deviceChange(c change, d device, position int) types.BaseVirtualDeviceConfigSpec {
+	if c.growTo > 0 {
+		grown := *d.spec
+		grown.CapacityInBytes, grown.CapacityInKB = c.growTo, c.growTo>>10
+		return &types.VirtualDeviceConfigSpec{Operation: types.VirtualDeviceConfigSpecOperationEdit, Device: &grown}
+	}
 	disk := &types.VirtualDisk{VirtualDevice: types.VirtualDevice{Key: d.key, ControllerKey: d.controller, UnitNumber: new(d.unit)}}
 	if c.add == nil {
 		return &types.VirtualDeviceConfigSpec{Operation: types.VirtualDeviceConfigSpecOperationRemove, Device: disk}

@@ -47,7 +47,9 @@ func TestPlanDecidesOneChange(t *testing.T) {
 	staleOff := edited(func(m *machine) {
 		m.power, m.connection = types.VirtualMachinePowerStatePoweredOff, types.VirtualMachineConnectionStateDisconnected
 	})
-	plainDisk := edited(func(m *machine) { m.disks[0].volumeID, m.disks[0].files = "", []string{"[ds] delta.vmdk", "[ds] a.vmdk"} })
+	plainDisk := edited(func(m *machine) {
+		m.disks[0].volumeID, m.disks[0].files = "", []string{"[ds] delta.vmdk", "[ds] a.vmdk"}
+	})
 	for name, c := range map[string]struct {
 		vm     *machine
 		change change

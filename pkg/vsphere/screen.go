@@ -140,7 +140,7 @@ func (w *watch) listing(d *disk) []ref {
 	return vms
 }
 
-// refusePinned keeps out the removals that a VM snapshot would fail, along with their whole task.
+// refusePinned keeps out the removals and growths that a VM snapshot would fail, along with their whole task.
 // It only saves time and explains: if it cannot tell, vCenter decides.
 func refusePinned(ctx context.Context, w *watch, m *machine, removes []*request) {
 	if len(removes) == 0 || len(m.snapshots) == 0 {
@@ -162,7 +162,11 @@ func refusePinned(ctx context.Context, w *watch, m *machine, removes []*request)
 		}
 		for _, r := range removes {
 			if now, _ := m.find(r.volumeID, r.path); then.covers(now) {
-				r.err = errorf(ErrPinned, "volume %s cannot leave VM %s while the VM snapshot %q covers it; it does once that snapshot is deleted", r.volumeID, m.name, names[object.Obj])
+				verb := "leave"
+				if r.growTo > 0 {
+					verb = "grow on"
+				}
+				r.err = errorf(ErrPinned, "volume %s cannot %s VM %s while the VM snapshot %q covers it; it does once that snapshot is deleted", r.volumeID, verb, m.name, names[object.Obj])
 			}
 		}
 	}

@@ -43,6 +43,9 @@ type session struct {
 
 	vslmMu sync.Mutex
 	vslm   *vslm.Client
+
+	policies policyService
+	tagging  tagService
 }
 
 // dial reaches vCenter without logging in.

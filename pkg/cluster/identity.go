@@ -1,0 +1,36 @@
+package cluster
+
+import (
+	"regexp"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+)
+
+var uuidFields = regexp.MustCompile(`^(\w\w)(\w\w)(\w\w)(\w\w)-(\w\w)(\w\w)-(\w\w)(\w\w)-(\w{4}-\w{12})$`)
+
+// VMUUIDs returns the BIOS UUIDs that a Node's VM may have, the likeliest first. It needs no node plugin.
+func VMUUIDs(node *corev1.Node) []string {
+	var uuids []string
+	if id, ok := strings.CutPrefix(strings.ToLower(node.Spec.ProviderID), "vsphere://"); ok && uuidFields.MatchString(id) {
+		uuids = append(uuids, id)
+	}
+	for _, id := range FirmwareUUIDs(node) {
+		if !slices.Contains(uuids, id) {
+			uuids = append(uuids, id)
+		}
+	}
+	return uuids
+}
+
+// FirmwareUUIDs returns the UUID that kubelet reports in both byte orders, since some VMs swap its
+// first three fields. Where there is no firmware UUID, kubelet reports the machine ID, which has no
+// dashes and says nothing.
+func FirmwareUUIDs(node *corev1.Node) []string {
+	reported := strings.ToLower(node.Status.NodeInfo.SystemUUID)
+	if !uuidFields.MatchString(reported) {
+		return nil
+	}
+	return []string{reported, uuidFields.ReplaceAllString(reported, "$4$3$2$1-$6$5-$8$7-$9")}
+}

@@ -1,0 +1,45 @@
+package cluster
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	storagev1 "k8s.io/api/storage/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/client-go/informers"
+)
+
+// CheckLabelKeys returns nil if each key can be the key of a label.
+func CheckLabelKeys(keys []string) error {
+	for _, key := range keys {
+		if problems := validation.IsQualifiedName(key); len(problems) > 0 {
+			return fmt.Errorf("%q is not a label key: %s", key, strings.Join(problems, "; "))
+		}
+	}
+	return nil
+}
+
+// Zones returns a function that gives the values of these labels, by node ID, for each node that
+// has them all. The caller starts the factory afterwards.
+func Zones(factory informers.SharedInformerFactory, driverName string, keys []string) func() map[string]map[string]string {
+	csiNodes, nodes := factory.Storage().V1().CSINodes().Lister(), factory.Core().V1().Nodes().Lister()
+	return func() map[string]map[string]string {
+		zones := map[string]map[string]string{}
+		all, _ := csiNodes.List(labels.Everything())
+		for _, csiNode := range all {
+			at := slices.IndexFunc(csiNode.Spec.Drivers, func(d storagev1.CSINodeDriver) bool { return d.Name == driverName })
+			node, err := nodes.Get(csiNode.Name)
+			if at < 0 || err != nil || slices.ContainsFunc(keys, func(key string) bool { return node.Labels[key] == "" }) {
+				continue
+			}
+			segments := map[string]string{}
+			for _, key := range keys {
+				segments[key] = node.Labels[key]
+			}
+			zones[strings.ToLower(csiNode.Spec.Drivers[at].NodeID)] = segments
+		}
+		return zones
+	}
+}

@@ -1,0 +1,264 @@
+package vsphere
+
+import (
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"regexp"
+	"strings"
+
+	"github.com/vmware/govmomi/vim25/methods"
+	"github.com/vmware/govmomi/vim25/types"
+)
+
+// vSphere restores a snapshot beside its source, at the source's size, without keepAfterDeleteVm,
+// and perhaps with the source's metadata and backing UUID. So a copy is made as a draft, under a
+// name of its own. Each later step can be repeated, and the last gives it the volume's name: a disk
+// of that name is finished, whatever crashed.
+
+var draftPattern = regexp.MustCompile(`\.unfinished-[0-9a-f]{8}$`)
+
+func isDraft(name string) bool { return draftPattern.MatchString(name) }
+
+// draftName says whose the draft is and what it holds, since its metadata cannot yet.
+func (s VolumeSpec) draftName(cluster string) string {
+	return fmt.Sprintf("%s.unfinished-%.4x", s.Name, sha256.Sum256(fmt.Appendf(nil, "%q %q %q", cluster, s.FromSnapshot, s.FromVolume)))
+}
+
+// sizeOfCopy is never below the source's size, which may have been rounded up from the same request.
+func (s VolumeSpec) sizeOfCopy(source int64) int64 {
+	if s.MinBytes <= source {
+		return source
+	}
+	return s.Bytes
+}
+
+// copyDisk makes a volume from a snapshot or another volume. It goes on from the draft, if there is one.
+func (c *Client) copyDisk(ctx context.Context, w *watch, spec VolumeSpec, draft *disk) (*disk, error) {
+	if err := c.lanes.copies.acquire(ctx); err != nil {
+		return nil, err
+	}
+	defer c.lanes.copies.release()
+
+	var at *site
+	var err error
+	if draft == nil {
+		draft, at, err = c.makeDraft(ctx, w, spec)
+		if at != nil {
+			defer at.release()
+		}
+		if err != nil {
+			return nil, c.giveUpCopy(ctx, spec, err)
+		}
+		if !isDraft(draft.name) { // another controller has finished it
+			return draft, c.dropTemporary(ctx, spec)
+		}
+	}
+	d, err := c.finishDraft(ctx, spec, draft, at)
+	if err != nil {
+		// With any other kind of error, csi-provisioner would take it that no disk was made.
+		return nil, unavailable(fmt.Sprintf("the copy %s (%s) is not finished, and a retry goes on with it", draft.name, draft.id), err)
+	}
+	return d, nil
+}
+
+// giveUpCopy cleans up after a draft that could not be made, unless it may still appear.
+func (c *Client) giveUpCopy(ctx context.Context, spec VolumeSpec, cause error) error {
+	if errors.Is(cause, errUnknownOutcome) {
+		return cause
+	}
+	if err := c.dropTemporary(ctx, spec); err != nil {
+		return errorf(ErrUnavailable, "%s; a temporary snapshot may remain until the retry: %s", cause.Error(), err.Error())
+	}
+	return cause
+}
+
+// makeDraft checks all that can be checked before it copies. The caller releases the site, if there is one.
+func (c *Client) makeDraft(ctx context.Context, w *watch, spec VolumeSpec) (*disk, *site, error) {
+	var source *disk
+	var from Snapshot
+	var err error
+	if spec.FromVolume != "" {
+		defer c.snapshots.startReading(temporaryPrefix + spec.Name)()
+		source, err = c.findDisk(ctx, w, spec.FromVolume)
+	} else {
+		defer c.snapshots.startReading(spec.FromSnapshot)()
+		source, from, err = c.findSnapshot(ctx, w, spec.FromSnapshot)
+	}
+	if err != nil {
+		return nil, nil, err
+	}
+	if spec.MaxBytes > 0 && source.bytes > spec.MaxBytes {
+		return nil, nil, errorf(ErrOutOfRange, "the source has %d bytes, more than the limit of %d", source.bytes, spec.MaxBytes)
+	}
+	at, err := c.place(ctx, w, spec, need{bytes: spec.sizeOfCopy(source.bytes), home: source.datastore})
+	if err != nil {
+		return nil, nil, err
+	}
+	if home := w.datastore(source.datastore); home != nil && home.ref != at.ref {
+		if reason := home.refuses(source.bytes, 0); reason != "" {
+			return nil, at, errorf(ErrExhausted, "a copy of %d MiB is made beside its source before it moves to %s, and datastore %s %s", source.bytes>>20, at.name, home.name, reason)
+		}
+	}
+	if spec.FromVolume != "" {
+		if from, err = c.ensureSnapshot(ctx, source.id, temporaryPrefix+spec.Name); err != nil {
+			return nil, at, err
+		}
+	}
+
+	req := types.CreateDiskFromSnapshot_Task{
+		This: w.diskManager(), Id: types.ID{Id: source.id}, Datastore: source.datastore,
+		SnapshotId: types.ID{Id: from.uuid}, Name: spec.draftName(c.Config().ClusterID),
+	}
+	if at.policy.admits(source.datastore) {
+		req.Profile = at.policy.spec()
+	}
+	d, err := c.makeDisk(ctx, w, "CreateDiskFromSnapshot", spec, nil, func(ctx context.Context) (ref, error) {
+		res, err := methods.CreateDiskFromSnapshot_Task(ctx, w.vim, &req)
+		if err != nil {
+			return ref{}, err
+		}
+		return res.Returnval, nil
+	})
+	if err != nil {
+		return nil, at, fmt.Errorf("copying volume %s to %q: %w", source.id, spec.Name, err)
+	}
+	return d, at, nil
+}
+
+// finishDraft runs the steps after the copy. The site is nil if an earlier attempt made the draft.
+func (c *Client) finishDraft(ctx context.Context, spec VolumeSpec, d *disk, at *site) (*disk, error) {
+	// The copy may have outlasted the session that began it.
+	w, err := c.connected(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if err := c.dropTemporary(ctx, spec); err != nil {
+		return nil, err
+	}
+	subject, bytes := nameSubject(spec.Name), spec.sizeOfCopy(d.bytes)
+	if at == nil {
+		if at, err = c.place(ctx, w, spec, need{bytes: bytes, home: d.datastore, held: d.bytes}); err != nil {
+			return nil, err
+		}
+		defer at.release()
+	}
+	if at.ref != d.datastore || spec.Format != "" && spec.Format != d.format {
+		if err := c.relocate(ctx, w, subject, d, at, spec.Format); err != nil {
+			return nil, err
+		}
+		if w, err = c.connected(ctx); err != nil {
+			return nil, err
+		}
+		if d, err = c.findDisk(ctx, w, d.id); err != nil {
+			return nil, err
+		}
+	}
+	if d.bytes < bytes {
+		if err := c.extend(ctx, w, subject, d, bytes); err != nil {
+			return nil, err
+		}
+		d.bytes = bytes
+	}
+	if err := w.protect(ctx, d); err != nil {
+		return nil, err
+	}
+	if err := c.renewUUID(ctx, w, subject, d); err != nil {
+		return nil, err
+	}
+	return d, c.christen(ctx, w, spec, d)
+}
+
+func (c *Client) relocate(ctx context.Context, w *watch, subject string, d *disk, to *site, format DiskFormat) error {
+	_, _, err := c.runDiskTask(ctx, "RelocateVStorageObject", subject, func(ctx context.Context) (ref, error) {
+		res, err := methods.RelocateVStorageObject_Task(ctx, w.vim, &types.RelocateVStorageObject_Task{
+			This: w.diskManager(), Id: types.ID{Id: d.id}, Datastore: d.datastore,
+			Spec: types.VslmRelocateSpec{VslmMigrateSpec: types.VslmMigrateSpec{BackingSpec: to.backing(format), Profile: to.policy.spec()}},
+		})
+		if err != nil {
+			return ref{}, err
+		}
+		return res.Returnval, nil
+	})
+	if err != nil {
+		return fmt.Errorf("moving it to datastore %s: %w", to.name, err)
+	}
+	c.hints.update(d.id, func(h *hint) { h.datastore = to.ref })
+	return nil
+}
+
+// ownUUID derives a backing UUID from a volume ID, so that every attempt sets the same one. It is in
+// the spelling of the VirtualDiskManager, and begins as VMware's must.
+func ownUUID(volumeID string) string {
+	sum := sha256.Sum256([]byte(volumeID))
+	sum[0], sum[1], sum[2], sum[3] = 0x60, 0x00, 0xc2, 0x90|sum[3]&0x0f
+	return strings.Replace(fmt.Sprintf("% x-% x", sum[:8], sum[8:16]), "c2", "C2", 1)
+}
+
+// renewUUID gives a copy an identity that a guest can tell from its source's.
+func (c *Client) renewUUID(ctx context.Context, w *watch, subject string, d *disk) error {
+	want := ownUUID(d.id)
+	have, err := w.backingUUID(ctx, d)
+	if err == nil && have != guestUUID(want) {
+		if err := c.setUUID(ctx, w, subject, d, want); err != nil {
+			return fmt.Errorf("giving it a backing UUID of its own: %w", err)
+		}
+		have, err = w.backingUUID(ctx, d)
+	}
+	if err != nil {
+		return unavailable("reading its backing UUID", err)
+	}
+	if have != guestUUID(want) {
+		return errorf(ErrFailed, "vCenter accepted a new backing UUID for it, but still shows %s", have)
+	}
+	c.hints.update(d.id, func(h *hint) { h.uuid = have })
+	return nil
+}
+
+func (c *Client) setUUID(ctx context.Context, w *watch, subject string, d *disk, uuid string) error {
+	store := w.datastore(d.datastore)
+	if store == nil {
+		return errorf(ErrUnavailable, "its datastore has left the inventory")
+	}
+	manager := *w.vim.ServiceContent.VirtualDiskManager
+	if !w.hasAPI("8.0.3.0") {
+		if _, err := methods.SetVirtualDiskUuid(ctx, w.vim, &types.SetVirtualDiskUuid{This: manager, Name: d.path, Datacenter: &store.datacenter, Uuid: uuid}); err != nil {
+			return callError(err)
+		}
+		return nil
+	}
+	_, _, err := c.runDiskTask(ctx, "SetVirtualDiskUuidEx", subject, func(ctx context.Context) (ref, error) {
+		res, err := methods.SetVirtualDiskUuidEx_Task(ctx, w.vim, &types.SetVirtualDiskUuidEx_Task{This: manager, Name: d.path, Datacenter: &store.datacenter, Uuid: uuid})
+		if err != nil {
+			return ref{}, err
+		}
+		return res.Returnval, nil
+	})
+	return err
+}
+
+// christen replaces the metadata that a draft has from its source, and then gives it its name.
+func (c *Client) christen(ctx context.Context, w *watch, spec VolumeSpec, d *disk) error {
+	inherited, err := w.readMetadata(ctx, d)
+	if err != nil {
+		return err
+	}
+	metadata := spec.metadata(c.Config().ClusterID)
+	var remove []string
+	for key := range inherited {
+		if metadata[key] == "" && (strings.HasPrefix(key, "csi.vmdk.dev/") || strings.HasPrefix(key, "cns.")) {
+			remove = append(remove, key)
+		}
+	}
+	if err := c.writeMetadata(ctx, w, nameSubject(spec.Name), d, metadata, remove); err != nil {
+		return err
+	}
+	_, err = methods.RenameVStorageObject(ctx, w.vim, &types.RenameVStorageObject{This: w.diskManager(), Id: types.ID{Id: d.id}, Datastore: d.datastore, Name: spec.Name})
+	if err != nil {
+		return fmt.Errorf("renaming it: %w", callError(err))
+	}
+	d.name, d.metadata = spec.Name, metadata
+	c.index.putDisk(d)
+	return nil
+}

@@ -1,0 +1,129 @@
+package vsphere
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/vmware/govmomi/vim25/methods"
+	"github.com/vmware/govmomi/vim25/types"
+)
+
+// ExpandVolume grows a volume, attached or not, to at least a size in whole MiB. It returns the size.
+func (c *Client) ExpandVolume(ctx context.Context, volumeID string, bytes int64) (int64, error) {
+	return onVolume(ctx, c, volumeID, fmt.Sprintf("its growth to %d bytes", bytes), func(ctx context.Context, w *watch) (int64, error) {
+		ctx = inBackground(ctx)
+		d, err := c.settledDisk(ctx, w, volumeID)
+		if err != nil {
+			return 0, err
+		}
+		if d.bytes < bytes {
+			if err := c.grow(ctx, w, d, bytes); err != nil {
+				return 0, err
+			}
+		}
+		size := max(d.bytes, bytes)
+		c.index.resize(d.id, size)
+		return size, nil
+	})
+}
+
+// settledDisk reads a disk once no other process has a task on it.
+func (c *Client) settledDisk(ctx context.Context, w *watch, volumeID string) (*disk, error) {
+	if err := c.awaitOthers(ctx, w, "volume "+volumeID); err != nil {
+		return nil, err
+	}
+	return c.findDisk(ctx, w, volumeID)
+}
+
+func (c *Client) grow(ctx context.Context, w *watch, d *disk, bytes int64) error {
+	if err := c.checkNoSnapshots(ctx, w, d, "grows"); err != nil {
+		return err
+	}
+	if store := w.datastore(d.datastore); store != nil && store.free < bytes-d.bytes {
+		return errorf(ErrExhausted, "volume %s cannot grow by %d MiB: datastore %s has only %d MiB free", d.id, (bytes-d.bytes)>>20, store.name, store.free>>20)
+	}
+	holder, err := c.holdingNode(ctx, w, d)
+	if err != nil {
+		return err
+	}
+	if holder == nil {
+		return c.extend(ctx, w, "volume "+d.id, d, bytes)
+	}
+	r := &request{change: change{volumeID: d.id, path: d.path, growTo: bytes}}
+	c.enqueue(holder.ref, r)
+	return w.explainIndependent(d, r.wait(ctx))
+}
+
+// holdingNode returns the node VM that lists a disk, or nil if no VM does.
+func (c *Client) holdingNode(ctx context.Context, w *watch, d *disk) (*machine, error) {
+	nodes, err := c.allNodes(ctx, w)
+	if err != nil {
+		return nil, err
+	}
+	held, err := w.holdersOfOne(ctx, d)
+	if err != nil {
+		return nil, err
+	}
+	for _, vm := range held.vms {
+		holder, err := w.readSettled(ctx, vm, mayChangeDisks)
+		if err != nil {
+			return nil, unavailable(fmt.Sprintf("volume %s may be attached to VM %s", d.id, vm.Value), err)
+		}
+		if _, listed := holder.find(d.id, d.path); !listed {
+			continue
+		}
+		if c.opts.Nodes != nil && !slices.ContainsFunc(nodes, func(m *machine) bool { return m.ref == vm }) {
+			return nil, errorf(ErrRefused, "volume %s is attached to VM %s, which is not a node of this cluster; it grows once that VM releases it", d.id, holder.name)
+		}
+		return holder, nil
+	}
+	return nil, nil
+}
+
+// extend grows a disk that no VM lists.
+func (c *Client) extend(ctx context.Context, w *watch, subject string, d *disk, bytes int64) error {
+	_, _, err := c.runDiskTask(ctx, "ExtendDisk", subject, func(ctx context.Context) (ref, error) {
+		res, err := methods.ExtendDisk_Task(ctx, w.vim, &types.ExtendDisk_Task{
+			This: w.diskManager(), Id: types.ID{Id: d.id}, Datastore: d.datastore, NewCapacityInMB: bytes >> 20,
+		})
+		if err != nil {
+			return ref{}, err
+		}
+		return res.Returnval, nil
+	})
+	if err != nil {
+		return fmt.Errorf("growing volume %s: %w", d.id, err)
+	}
+	return nil
+}
+
+func planGrowth(m *machine, host string, c change) verdict {
+	d, listed := m.find(c.volumeID, c.path)
+	switch {
+	case m.state() == VMUnreachable:
+		return verdict{err: unreachableError(m, host, "cannot grow volume "+c.volumeID+" on")}
+	case !listed:
+		return verdict{err: errorf(ErrBusy, "volume %s left VM %s before it could grow there", c.volumeID, m.name)}
+	case d.bytes >= c.growTo:
+		return verdict{device: d}
+	case m.state() == VMSuspended:
+		return verdict{err: errorf(ErrRefused, "VM %s is suspended, so volume %s cannot grow; resume it or power it off", m.name, c.volumeID)}
+	}
+	return verdict{action: send, device: d}
+}
+
+// explainIndependent adds the likely cause to vCenter's bare InvalidState.
+func (w *watch) explainIndependent(d *disk, err error) error {
+	if !hasFault(err, &types.InvalidState{}) {
+		return err
+	}
+	for _, vm := range w.listing(d) {
+		if m := w.cached(vm); m != nil {
+			if on, _ := m.find(d.id, d.path); on.mode == IndependentPersistent {
+				return fmt.Errorf("%w; its diskmode is %s, so stop its pod, which detaches it from VM %s", err, on.mode, m.name)
+			}
+		}
+	}
+	return err
+}

@@ -1,0 +1,89 @@
+package vsphere
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+
+	"golang.org/x/sync/errgroup"
+)
+
+// beforeAllIDs sorts before every volume ID.
+const beforeAllIDs = "00000000-0000-0000-0000-000000000000"
+
+// GetSnapshot describes a snapshot of any volume.
+func (c *Client) GetSnapshot(ctx context.Context, id string) (Snapshot, error) {
+	ctx = inBackground(ctx)
+	w, err := c.connected(ctx)
+	if err != nil {
+		return Snapshot{}, err
+	}
+	_, s, err := c.findSnapshot(ctx, w, id)
+	return s, err
+}
+
+// ListSnapshots returns the snapshots of one volume or, given "", of all that ListVolumes has. They
+// come in order of ID, from the first after the given one. A limit of 0 is none.
+func (c *Client) ListSnapshots(ctx context.Context, volumeID, after string, limit int) (page []Snapshot, more bool, _ error) {
+	from := volumeOfSnapshot(after)
+	if after != "" && from == "" {
+		return nil, false, errorf(ErrInvalid, "%q is not a snapshot ID", after)
+	}
+	ctx = inBackground(ctx)
+	w, err := c.connected(ctx)
+	if err != nil {
+		return nil, false, err
+	}
+	ids := []string{volumeID}
+	if volumeID == "" {
+		if ids, err = c.volumeIDs(ctx, after == ""); err != nil {
+			return nil, false, err
+		}
+	}
+	// vCenter answers for one disk at a time, so a page reads no more disks than it needs.
+	for some := range slices.Chunk(slices.DeleteFunc(ids, func(id string) bool { return id < from }), maxBackgroundCalls) {
+		found, err := c.snapshotsOf(ctx, w, some)
+		if err != nil {
+			return nil, false, err
+		}
+		page = append(page, slices.DeleteFunc(found, func(s Snapshot) bool { return s.temporary() || s.ID <= after })...)
+		if limit > 0 && len(page) > limit {
+			return page[:limit], true, nil
+		}
+	}
+	return page, false, nil
+}
+
+// volumeIDs lists the volumes in order. Only the first page of a list needs them afresh.
+func (c *Client) volumeIDs(ctx context.Context, afresh bool) ([]string, error) {
+	after := beforeAllIDs
+	if afresh {
+		after = ""
+	}
+	volumes, _, err := c.ListVolumes(ctx, after, 0)
+	ids := make([]string, len(volumes))
+	for i, volume := range volumes {
+		ids[i] = volume.ID
+	}
+	return ids, err
+}
+
+func (c *Client) snapshotsOf(ctx context.Context, w *watch, volumeIDs []string) ([]Snapshot, error) {
+	found := make([][]Snapshot, len(volumeIDs))
+	group, ctx := errgroup.WithContext(ctx)
+	for i, id := range volumeIDs {
+		group.Go(func() error {
+			d, err := c.findDisk(ctx, w, id)
+			if errors.Is(err, ErrVolumeNotFound) {
+				return nil
+			}
+			if err == nil {
+				found[i], err = w.readSnapshots(ctx, d)
+			}
+			return err
+		})
+	}
+	err := group.Wait()
+	return slices.SortedFunc(slices.Values(slices.Concat(found...)), func(a, b Snapshot) int { return cmp.Compare(a.ID, b.ID) }), err
+}
