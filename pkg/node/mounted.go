@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"slices"
 	"strings"
 
@@ -71,13 +72,16 @@ func (s *Service) examine(path string) (*mounted, error) {
 	}
 	var ok bool
 	if m.disk, ok = s.sysfs.diskByNumber(number); !ok {
-		m.condition, err = m.foreignOrGone(number)
+		m.condition, err = m.foreignOrGone(s.sysfs, number)
 	}
 	return m, err
 }
 
-// foreignOrGone asks the device itself, because a mount that is called dead gets replaced.
-func (m *mounted) foreignOrGone(number uint64) (condition, error) {
+// foreignOrGone needs both sysfs and the device itself to say gone, because a mount that is called dead gets replaced.
+func (m *mounted) foreignOrGone(sys sysfs, number uint64) (condition, error) {
+	if sys.hasLiveDevice(number) {
+		return foreign, nil
+	}
 	source := m.path
 	if !m.block {
 		entry, err := m.tableEntry()
@@ -87,7 +91,9 @@ func (m *mounted) foreignOrGone(number uint64) (condition, error) {
 		source = entry.Source
 	}
 	file, err := openNumbered(source, number)
-	if err != nil {
+	if errors.Is(err, fs.ErrPermission) {
+		return foreign, nil
+	} else if err != nil {
 		return diskGone, nil
 	}
 	defer func() { _ = file.Close() }()

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -95,15 +96,15 @@ func readDisk(dir, name string) (disk, bool) {
 			return disk{}, false
 		}
 	}
-	switch strings.TrimSpace(attribute(dir, "device/state")) {
-	case "offline", "transport-offline", "cancel", "deleted":
-		return disk{}, false
-	}
 	var major, minor uint32
-	if _, err := fmt.Sscanf(attribute(dir, "dev"), "%d:%d", &major, &minor); err != nil {
+	if _, err := fmt.Sscanf(attribute(dir, "dev"), "%d:%d", &major, &minor); err != nil || givenUp(dir) {
 		return disk{}, false
 	}
 	return disk{dir: dir, name: name, number: unix.Mkdev(major, minor), uuid: uuid}, true
+}
+
+func givenUp(dir string) bool {
+	return slices.Contains([]string{"offline", "transport-offline", "cancel", "deleted"}, strings.TrimSpace(attribute(dir, "device/state")))
 }
 
 func (s sysfs) disksWithUUID(uuid string) ([]disk, error) {
@@ -121,8 +122,17 @@ func (s sysfs) disksWithUUID(uuid string) ([]disk, error) {
 	return found, nil
 }
 
+func (s sysfs) linkTo(number uint64) string {
+	return filepath.Join(string(s), "dev/block", fmt.Sprintf("%d:%d", unix.Major(number), unix.Minor(number)))
+}
+
+// hasLiveDevice is also true of a partition, a mapping or a disk without an identity.
+func (s sysfs) hasLiveDevice(number uint64) bool {
+	return attribute(s.linkTo(number), "dev") != "" && !givenUp(s.linkTo(number))
+}
+
 func (s sysfs) diskByNumber(number uint64) (disk, bool) {
-	link := filepath.Join(string(s), "dev/block", fmt.Sprintf("%d:%d", unix.Major(number), unix.Minor(number)))
+	link := s.linkTo(number)
 	target, err := os.Readlink(link)
 	if err != nil {
 		return disk{}, false
