@@ -29,6 +29,6 @@ func rootCommand() *cobra.Command {
 		SilenceErrors:     true,
 		CompletionOptions: cobra.CompletionOptions{DisableDefaultCmd: true},
 	}
-	root.AddCommand()
+	root.AddCommand(simCommand())
 	return root
 }

@@ -1,0 +1,97 @@
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+
+	"github.com/spf13/cobra"
+
+	"github.com/vmdk-csi/vmdk-csi/tests/simulator"
+)
+
+// simDescription is the content of sim.json.
+type simDescription struct {
+	URL   string    `json:"url"`
+	Nodes []simNode `json:"nodes"`
+}
+
+type simNode struct {
+	Name  string `json:"name"`
+	UUID  string `json:"uuid"`
+	Sysfs string `json:"sysfs"`
+}
+
+func simCommand() *cobra.Command {
+	var o simulator.Options
+	cmd := &cobra.Command{
+		Use:   "sim --dir DIR",
+		Short: "Serve a simulated vCenter on loopback until interrupted",
+		Long: `Serve a simulated vCenter on loopback until interrupted.
+
+When it is ready it writes DIR/vsphere.conf, for the controller, and then DIR/sim.json, which has
+its URL and each node's name, UUID and sysfs tree. Any vSphere client can power the VMs off and on,
+or destroy them. As root, attached disks appear in the sysfs trees as loop devices.`,
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if o.Dir == "" {
+				return errors.New("--dir must name a directory for the simulator's files")
+			}
+			o.GuestDisks = os.Geteuid() == 0
+			return serveSim(cmd.Context(), o, cmd.OutOrStdout())
+		},
+	}
+	flags := cmd.Flags()
+	flags.StringVar(&o.Dir, "dir", "", "directory for the configuration, the disks and the sysfs trees")
+	flags.IntVar(&o.Nodes, "nodes", 3, "number of node VMs")
+	flags.DurationVar(&o.TaskLatency, "task-latency", 0, "time that a task takes; each further disk in it adds 5%")
+	flags.DurationVar(&o.RTT, "rtt", 0, "round-trip time of a call")
+	flags.StringVar(&o.Password, "password", "", "password of the vCenter account (default: a fixed one)")
+	return cmd
+}
+
+func serveSim(ctx context.Context, o simulator.Options, out io.Writer) (err error) {
+	// Readers take the file to mean "ready", so one from a run that was killed must go first.
+	ready := filepath.Join(o.Dir, "sim.json")
+	if err := os.RemoveAll(ready); err != nil {
+		return err
+	}
+	sim, err := simulator.Start(o)
+	if err != nil {
+		return err
+	}
+	defer func() {
+		err = errors.Join(err, os.RemoveAll(ready), sim.Close())
+		for _, v := range sim.Violations() {
+			_, _ = fmt.Fprintln(out, "Violation:", v)
+		}
+	}()
+	if err := describeSim(sim, ready); err != nil {
+		return err
+	}
+	_, _ = fmt.Fprintf(out, "Serving a simulated vCenter with %d nodes on %s; see %s\n", o.Nodes, sim.URL().Host, ready)
+	if !o.GuestDisks {
+		_, _ = fmt.Fprintln(out, "Not running as root, so attached disks do not appear on the nodes.")
+	}
+	<-ctx.Done()
+	return nil
+}
+
+func describeSim(sim *simulator.Sim, path string) error {
+	description := simDescription{URL: sim.URL().String(), Nodes: []simNode{}}
+	for _, vm := range sim.Nodes() {
+		description.Nodes = append(description.Nodes, simNode{vm.Name, vm.UUID, vm.Sysfs})
+	}
+	text, err := json.MarshalIndent(description, "", "  ")
+	if err != nil {
+		return err
+	}
+	if err := os.WriteFile(path+".new", append(text, '\n'), 0o600); err != nil {
+		return err
+	}
+	return os.Rename(path+".new", path)
+}

@@ -1,0 +1,183 @@
+package simulator
+
+import (
+	"cmp"
+	"fmt"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/vmware/govmomi/vim25/mo"
+	"github.com/vmware/govmomi/vim25/types"
+)
+
+const mib = 1 << 20
+
+type datastore struct {
+	entity
+	kind, url                   string
+	hosts                       []*host
+	capacity, used, uncommitted int64
+	inaccessible, maintenance   bool
+	ghosts                      []string
+	aliases                     map[string]string
+	browser                     ref
+}
+
+func (s *Sim) addDatastore(spec DatastoreSpec) error {
+	dc := s.datacenterAt(spec.Datacenter)
+	ds := &datastore{
+		kind: cmp.Or(spec.Type, "VMFS"), capacity: cmp.Or(spec.Capacity, 4<<40),
+		url: "ds:///vmfs/volumes/" + newUUID() + "/", aliases: map[string]string{}, browser: s.newRef("HostDatastoreBrowser", "datastoreBrowser-"),
+	}
+	for _, name := range spec.Hosts {
+		if _, err := s.hostNamed(name); err != nil {
+			return fmt.Errorf("datastore %s: %w", spec.Name, err)
+		}
+	}
+	for _, h := range s.hosts {
+		if slices.Contains(spec.Hosts, h.name) || len(spec.Hosts) == 0 && h.datacenter == dc {
+			ds.hosts = append(ds.hosts, h)
+		}
+	}
+	parent := dc.datastoreFolder
+	if spec.Cluster != "" {
+		parent = s.storagePod(dc, spec.Cluster)
+	}
+	s.place(&ds.entity, s.newRef("Datastore", "datastore-"), spec.Name, parent, ds.build)
+	s.publish(&object{ref: ds.browser, scope: &ds.entity, render: func() mo.Reference { return &mo.HostDatastoreBrowser{} }})
+	s.datastores = append(s.datastores, ds)
+	return nil
+}
+
+func (s *Sim) storagePod(dc *datacenter, name string) *entity {
+	if pod := dc.datastoreFolder.child(name); pod != nil {
+		return pod
+	}
+	pod := &entity{}
+	s.place(pod, s.newRef("StoragePod", "group-p"), name, dc.datastoreFolder, func() mo.Reference {
+		summary := &types.StoragePodSummary{Name: name}
+		for _, ds := range s.datastores {
+			if ds.parent == pod {
+				summary.Capacity += ds.capacity
+				summary.FreeSpace += ds.free()
+			}
+		}
+		folder := mo.Folder{ManagedEntity: pod.managed(), ChildType: []string{"Datastore"}, ChildEntity: pod.childRefs()}
+		return &mo.StoragePod{Folder: folder, Summary: summary}
+	})
+	return pod
+}
+
+func (ds *datastore) build() mo.Reference {
+	m := &mo.Datastore{ManagedEntity: ds.managed(), Browser: ds.browser}
+	m.Capability.TopLevelDirectoryCreateSupported = new(ds.kind != "vsan")
+	m.Summary = types.DatastoreSummary{
+		Datastore: new(ds.ref), Name: ds.name, Url: ds.url, Type: ds.kind,
+		Capacity: ds.capacity, FreeSpace: ds.free(), Uncommitted: ds.uncommitted,
+		Accessible: ds.usable() == nil, MultipleHostAccess: new(len(ds.hosts) > 1),
+		MaintenanceMode: string(types.DatastoreSummaryMaintenanceModeStateNormal),
+	}
+	if ds.maintenance {
+		m.Summary.MaintenanceMode = string(types.DatastoreSummaryMaintenanceModeStateInMaintenance)
+	}
+	m.Info = &types.DatastoreInfo{Name: ds.name, Url: ds.url, FreeSpace: ds.free(), MaxVirtualDiskCapacity: maxDiskMB * mib}
+	for _, h := range ds.hosts {
+		m.Host = append(m.Host, types.DatastoreHostMount{Key: h.ref, MountInfo: types.HostMountInfo{
+			Path: strings.TrimPrefix(ds.url, "ds://"), AccessMode: "readWrite", Mounted: new(true), Accessible: new(!ds.inaccessible),
+		}})
+	}
+	return m
+}
+
+// vmsOn is a datastore's vm property. It is worked out when it is read, since it costs a look at every VM.
+func (s *Sim) vmsOn(datastore ref) (refs []ref) {
+	for _, v := range s.vms {
+		if v.registered && slices.ContainsFunc(v.slots, func(a slot) bool { return a.disk.datastore.ref == datastore }) {
+			refs = append(refs, v.ref)
+		}
+	}
+	return refs
+}
+
+func (ds *datastore) free() int64 { return max(0, ds.capacity-ds.used) }
+
+// usable fails unless vCenter can reach the datastore through some host.
+func (ds *datastore) usable() error {
+	if ds.inaccessible || !slices.ContainsFunc(ds.hosts, func(h *host) bool { return !h.lost }) {
+		return ds.invalid("is not accessible")
+	}
+	return nil
+}
+
+func (ds *datastore) invalid(why string) error {
+	return faultf(&types.InvalidDatastore{Datastore: new(ds.ref), Name: ds.name}, "Datastore '%s' %s.", ds.name, why)
+}
+
+// admit fails unless the datastore takes that much more disk.
+func (s *Sim) admit(ds *datastore, sizeMB int64, provisioning string) error {
+	if err := ds.usable(); err != nil {
+		return err
+	}
+	if ds.maintenance {
+		return ds.invalid("is in maintenance mode")
+	}
+	if sizeMB > maxDiskMB {
+		return faultf(&types.FileTooLarge{Datastore: ds.name, FileSize: sizeMB * mib},
+			"The file is larger than the maximum size supported by datastore '%s'.", ds.name)
+	}
+	full := ds.free() == 0 || provisioning != thin && sizeMB*mib > ds.free()
+	if full && !s.opts.Assumptions.FullDatastoreAccepts {
+		return faultf(&types.NoDiskSpace{Datastore: ds.name}, "Insufficient disk space on datastore '%s'.", ds.name)
+	}
+	return nil
+}
+
+// charge counts sizeMB of a disk, which may be negative, against its datastore.
+func (s *Sim) charge(d *disk, sizeMB int64) {
+	if d.provisioning == thin {
+		d.datastore.uncommitted += sizeMB * mib
+	} else {
+		d.datastore.used += sizeMB * mib
+	}
+	s.touchDatastore(d.datastore)
+}
+
+func (s *Sim) touchDatastore(ds *datastore) {
+	s.touch(&ds.object)
+	s.touch(&ds.parent.object)
+}
+
+func (ds *datastore) pathOf(file string) string { return "[" + ds.name + "] " + file }
+
+// newPath picks a file in a directory. As on vSphere, the disk's name has no part in it.
+func (ds *datastore) newPath(dir string) string {
+	return ds.pathOf(path.Join(cmp.Or(dir, "fcd"), strings.ReplaceAll(newUUID(), "-", "")+".vmdk"))
+}
+
+func (s *Sim) datastoreRefs(match func(*datastore) bool) (refs []ref) {
+	for _, ds := range s.datastores {
+		if match(ds) {
+			refs = append(refs, ds.ref)
+		}
+	}
+	return refs
+}
+
+func (s *Sim) datastoreNamed(name string) (*datastore, error) {
+	for _, ds := range s.datastores {
+		if ds.name == name {
+			return ds, nil
+		}
+	}
+	return nil, faultf(&types.InvalidDatastore{Name: name}, "No datastore is named '%s'.", name)
+}
+
+func (s *Sim) datastoreAt(r ref) (*datastore, error) {
+	for _, ds := range s.datastores {
+		if ds.ref == r {
+			return ds, nil
+		}
+	}
+	return nil, objectNotFound(r)
+}

@@ -1,0 +1,210 @@
+package simulator
+
+import (
+	"cmp"
+	"fmt"
+	"net"
+	"time"
+)
+
+// The API versions that a Sim can play.
+const (
+	VSphere7 = "7.0.3"
+	VSphere8 = "8.0.3"
+)
+
+// Names in the default inventory.
+const (
+	DefaultDatacenter = "dc-1"
+	DefaultCluster    = "cluster-1"
+	DefaultDatastore  = "shared-1"
+	DefaultClusterID  = "test-cluster"
+)
+
+// Options describe a vCenter. The zero value is a usable one with no VMs.
+type Options struct {
+	// Dir holds the disks' files, the guests' sysfs trees and the configuration.
+	// Without it the Sim uses a temporary directory.
+	Dir string
+	// Listener is where to serve; the default is a free port on loopback. Close closes it.
+	Listener net.Listener
+	// User and Password are the driver's account.
+	User, Password string
+	// ClusterID goes into the configuration file and onto pre-made disks.
+	ClusterID string
+	// APIVersion is VSphere8 unless set.
+	APIVersion string
+
+	// TaskLatency is how long a task runs. Each further disk in it adds 5%.
+	TaskLatency time.Duration
+	// RTT is added to every call, half before it applies and half after.
+	RTT time.Duration
+
+	// Nodes is the number of node VMs: node-1, node-2 and so on, dealt to the hosts in turn.
+	Nodes int
+	// Controllers is the number of PVSCSI controllers on each, 1 unless set. The boot disk is at 0:0.
+	Controllers int
+	// HardwareVersion is 19 unless set. From 14 a PVSCSI controller takes 64 disks, before that 15.
+	HardwareVersion int
+	// VMs are further VMs, described one by one.
+	VMs []VMSpec
+	// OtherVMs is the number of unrelated VMs: other-1, other-2 and so on.
+	OtherVMs int
+	// GuestDisks shows attached disks to running nodes as loop devices. It needs root.
+	GuestDisks bool
+
+	// Datacenter is a name, or a path such as "emea/dc-1" for one inside folders.
+	Datacenter string
+	// Hosts are host-1 to host-3 in DefaultCluster unless set.
+	Hosts []HostSpec
+	// Datastores is DefaultDatastore, mounted on every host, unless set.
+	Datastores []DatastoreSpec
+	Policies   []PolicySpec
+	Tags       []TagSpec
+	// Disks is the number of pre-made 1 GiB FCDs, premade-1 and so on, dealt to the datastores in turn.
+	Disks int
+	// DiskMetadata is stored on each of them.
+	DiskMetadata map[string]string
+
+	Hooks       Hooks
+	Assumptions Assumptions
+}
+
+// HostSpec describes an ESXi host. Cluster and Datacenter have defaults.
+type HostSpec struct{ Name, Cluster, Datacenter string }
+
+// DatastoreSpec describes a datastore.
+type DatastoreSpec struct {
+	Name string
+	// Type is VMFS unless set; others are NFS, vsan and VVOL.
+	Type string
+	// Capacity is in bytes, 4 TiB unless set. Thick disks use it up; thin ones count as uncommitted.
+	Capacity int64
+	// Hosts mount it. None means every host in its datacenter.
+	Hosts []string
+	// Cluster names the datastore cluster that it belongs to, if any.
+	Cluster    string
+	Datacenter string
+}
+
+// PolicySpec describes a storage policy and the datastores that fit it.
+type PolicySpec struct {
+	Name       string
+	Datastores []string
+}
+
+// TagSpec puts a tag on hosts, clusters, datacenters or datastores, given by name.
+type TagSpec struct {
+	Category, Name string
+	On             []string
+}
+
+// VMSpec describes a VM. Only Name is needed.
+type VMSpec struct {
+	Name string
+	// UUID is the BIOS UUID. Repeat another VM's to make a twin.
+	UUID string
+	Host string
+	// Node gives the VM a guest, with a sysfs tree.
+	Node       bool
+	PoweredOff bool
+	// Controllers and HardwareVersion default to those in Options.
+	Controllers, HardwareVersion int
+}
+
+// DiskSpec describes a disk made behind the driver's back.
+type DiskSpec struct {
+	Name string
+	// SizeMB is 1024 unless set.
+	SizeMB int64
+	// Datastore is the first one unless set.
+	Datastore         string
+	KeepAfterDeleteVM bool
+	Metadata          map[string]string
+}
+
+// Hooks tell a lab what happens to node VMs. They are not called for the state in which a VM is made.
+// One VM's hooks run in order, and a control method returns only after the hooks that it caused.
+// A hook may inspect the Sim, but must not control it.
+type Hooks struct {
+	// PoweredOn runs once the guest has its disks.
+	PoweredOn func(VM)
+	// PoweredOff runs once the guest's disks are cut.
+	PoweredOff func(VM)
+	// Frozen runs when an attach of a locked disk stuns the VM.
+	Frozen func(VM)
+	// Suspended and Resumed bracket a suspension, through which the guest keeps its disks.
+	Suspended, Resumed func(VM)
+}
+
+// Assumptions plays what is not known about vSphere the other way. The zero value is what we assume.
+type Assumptions struct {
+	// ReconfigureOmitsDiskID leaves vDiskId off a disk that was added by its path.
+	ReconfigureOmitsDiskID bool
+	// ReconfigureOmitsConsumer leaves that VM out of the disk's consumers and associations.
+	ReconfigureOmitsConsumer bool
+	// NoConsumerID leaves config.consumerId empty. Associations still answer.
+	NoConsumerID bool
+	// NoInlineMetadata leaves config.metadata empty, so that only the vslm endpoint has it.
+	NoInlineMetadata bool
+	// RejectConcurrentTasks fails a task on a busy VM with TaskInProgress instead of queueing it.
+	RejectConcurrentTasks bool
+	// EmptyReconfigureKeepsVersion stops a reconfigure without changes from moving changeVersion.
+	EmptyReconfigureKeepsVersion bool
+	// IgnoreChangeVersion accepts a stale changeVersion. That is against the API reference:
+	// it is here to show that a self-test notices.
+	IgnoreChangeVersion bool
+	// NoActivationID stops a request's operationID from coming back as its task's activationId.
+	NoActivationID bool
+	// TasksEndWithSession cancels a session's unfinished tasks when it ends.
+	TasksEndWithSession bool
+	// SuspendedAcceptsChanges lets a suspended VM's devices change.
+	SuspendedAcceptsChanges bool
+	// LostHostReportsPoweredOff shows a lost host's VMs as powered off instead of in their last state.
+	LostHostReportsPoweredOff bool
+	// LostHostTasksWait holds tasks on a lost host's VMs until they are back, instead of failing them.
+	LostHostTasksWait bool
+	// HiddenVMsStayInLists keeps a hidden VM in a ListView, with every property missing, instead of making it leave.
+	HiddenVMsStayInLists bool
+	// IndependentDisksSnapshotAndGrow lets an attached independent disk be snapshotted and grown.
+	IndependentDisksSnapshotAndGrow bool
+	// AttachedDisksExtendAndRelocate lets ExtendDisk and RelocateVStorageObject work on an attached disk.
+	AttachedDisksExtendAndRelocate bool
+	// CopiesGetFreshUUID stops clones and restores from repeating their source's backing UUID.
+	CopiesGetFreshUUID bool
+	// CopiesInheritMetadata starts clones and restores with their source's metadata.
+	CopiesInheritMetadata bool
+	// UniqueNames fails a second disk of one name on a datastore with AlreadyExists.
+	UniqueNames bool
+	// RunningCreatesAreListed shows a disk while its CreateDisk task still runs.
+	RunningCreatesAreListed bool
+	// FullDatastoreAccepts makes and grows disks that do not fit.
+	FullDatastoreAccepts bool
+	// UnknownPolicyAccepted ignores a policy ID that does not exist.
+	UnknownPolicyAccepted bool
+	// ExtendNeedsNoPrivilege grows an attached disk without VirtualMachine.Config.DiskExtend.
+	ExtendNeedsNoPrivilege bool
+}
+
+func (o Options) withDefaults() (Options, error) {
+	o.User = cmp.Or(o.User, "csi@vsphere.local")
+	o.Password = cmp.Or(o.Password, "simulated-Passw0rd")
+	o.ClusterID = cmp.Or(o.ClusterID, DefaultClusterID)
+	o.APIVersion = cmp.Or(o.APIVersion, VSphere8)
+	o.Controllers = cmp.Or(o.Controllers, 1)
+	o.HardwareVersion = cmp.Or(o.HardwareVersion, 19)
+	o.Datacenter = cmp.Or(o.Datacenter, DefaultDatacenter)
+	if len(o.Hosts) == 0 {
+		o.Hosts = []HostSpec{{Name: "host-1"}, {Name: "host-2"}, {Name: "host-3"}}
+	}
+	if len(o.Datastores) == 0 {
+		o.Datastores = []DatastoreSpec{{Name: DefaultDatastore}}
+	}
+	if o.APIVersion != VSphere7 && o.APIVersion != VSphere8 {
+		return o, fmt.Errorf("API version %q is not simulated: use %s or %s", o.APIVersion, VSphere7, VSphere8)
+	}
+	if o.Nodes < 0 || o.OtherVMs < 0 || o.Disks < 0 || o.TaskLatency < 0 || o.RTT < 0 {
+		return o, fmt.Errorf("counts and delays cannot be negative")
+	}
+	return o, nil
+}

@@ -1,0 +1,122 @@
+package simulator
+
+import (
+	"time"
+
+	"github.com/vmdk-csi/vmdk-csi/tests/guestdisk"
+)
+
+func (s *Sim) powerOn(v *vm) error {
+	if err := v.reachable(); err != nil {
+		return err
+	}
+	if v.power == poweredOn {
+		return v.wrongPower(poweredOn)
+	}
+	for _, a := range v.slots {
+		if !s.exists(a.disk) {
+			return fileNotFound(a.disk.path)
+		}
+		if a.disk.lockedAgainst(v) {
+			return fileLocked(a.disk.path)
+		}
+	}
+	resumes := v.power == suspended
+	v.power = poweredOn
+	s.reconfigured(v)
+	if resumes {
+		s.callHook(s.opts.Hooks.Resumed, v)
+		return nil
+	}
+	v.bootTime = new(time.Now().UTC())
+	for _, a := range v.slots {
+		s.noteFailure(s.plug(v, a))
+	}
+	s.callHook(s.opts.Hooks.PoweredOn, v)
+	return nil
+}
+
+func (s *Sim) powerOff(v *vm) error {
+	if v.power == poweredOff {
+		return v.wrongPower(poweredOff)
+	}
+	s.halt(v)
+	return nil
+}
+
+// halt stops a VM if it is not off already.
+func (s *Sim) halt(v *vm) {
+	if v.power == poweredOff {
+		return
+	}
+	if v.guest != nil {
+		s.noteFailure(v.guest.PowerOff())
+	}
+	v.power = poweredOff
+	s.touch(&v.object)
+	s.callHook(s.opts.Hooks.PoweredOff, v)
+}
+
+func (s *Sim) suspend(v *vm) error {
+	if v.power != poweredOn {
+		return v.wrongPower(poweredOn)
+	}
+	v.power = suspended
+	s.touch(&v.object)
+	s.callHook(s.opts.Hooks.Suspended, v)
+	return nil
+}
+
+func (s *Sim) reset(v *vm) error {
+	if err := v.reachable(); err != nil {
+		return err
+	}
+	if v.power != poweredOn {
+		return v.wrongPower(poweredOn)
+	}
+	s.halt(v)
+	return s.powerOn(v)
+}
+
+// showsGuest reports whether a slot's disk is a device in the VM's guest.
+func (s *Sim) showsGuest(v *vm, a slot) bool {
+	return s.opts.GuestDisks && v.guest != nil && v.power != poweredOff && !a.disk.boot
+}
+
+func (s *Sim) plug(v *vm, a slot) error {
+	if !s.showsGuest(v, a) {
+		return nil
+	}
+	if err := a.disk.materialize(); err != nil {
+		return err
+	}
+	d := guestdisk.Disk{File: a.disk.file, Bus: int(a.bus), Unit: int(a.unit)}
+	if v.showsDiskUUIDs() {
+		d.UUID = a.disk.uuid
+	}
+	return v.guest.Plug(d)
+}
+
+func (s *Sim) unplug(v *vm, a slot) error {
+	if !s.showsGuest(v, a) {
+		return nil
+	}
+	return v.guest.Unplug(int(a.bus), int(a.unit))
+}
+
+// callHook runs a hook without the lock, after the VM's earlier ones.
+func (s *Sim) callHook(hook func(VM), v *vm) {
+	if hook == nil || v.guest == nil || s.ctx.Err() != nil {
+		return
+	}
+	state, previous, done := s.describeVM(v), v.lastHook, make(chan struct{})
+	v.lastHook = done
+	s.hooksDue = append(s.hooksDue, done)
+	s.work.Go(func() {
+		defer close(done)
+		if previous != nil {
+			<-previous
+		}
+		hook(state)
+	})
+}

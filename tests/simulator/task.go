@@ -1,0 +1,164 @@
+package simulator
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/vmware/govmomi/vim25/mo"
+	"github.com/vmware/govmomi/vim25/types"
+)
+
+const (
+	taskLifetime    = 10 * time.Minute
+	recentTaskCount = 200
+)
+
+type taskState struct {
+	// Both are oldest first.
+	unfinished, finished []*task
+}
+
+// job is the work of a task.
+type job struct {
+	descriptionID string
+	on            *entity
+	// queuedOn is the VM in whose queue the task runs, if any.
+	queuedOn *vm
+	disks    int
+	// early applies the change when the task starts, instead of when it ends.
+	early bool
+	// apply makes the change. Its argument is the fault that the task has met, if any.
+	apply func(*Injection) (types.AnyType, error)
+}
+
+type task struct {
+	object
+	job
+	info    types.TaskInfo
+	session *session
+	fault   *Injection
+	cancel  context.CancelFunc
+	done    chan struct{}
+}
+
+// RunningTasks is the number of tasks that are queued or running.
+func (s *Sim) RunningTasks() int { return read(s, func() int { return len(s.unfinished) }) }
+
+// ForgetTasks deletes the finished tasks, as ten minutes do.
+func (s *Sim) ForgetTasks() { s.set(func() { s.forgetTasks(time.Now()) }) }
+
+func (s *Sim) forgetTasks(before time.Time) {
+	for len(s.finished) > 0 && !s.finished[0].info.CompleteTime.After(before) {
+		s.withdraw(&s.finished[0].object)
+		s.finished = s.finished[1:]
+	}
+}
+
+// recentTasks is the recentTask property of an entity, or of the TaskManager.
+func (s *Sim) recentTasks(of ref) (refs []ref) {
+	s.forgetTasks(time.Now().Add(-taskLifetime))
+	for _, t := range slices.Concat(s.finished[max(0, len(s.finished)-recentTaskCount):], s.unfinished) {
+		if of == *s.content.TaskManager || of == *t.info.Entity {
+			refs = append(refs, t.ref)
+		}
+	}
+	return refs
+}
+
+func (s *Sim) startTask(c *call, j job) ref {
+	ctx, cancel := context.WithCancel(s.ctx)
+	t := &task{job: j, session: c.session, fault: s.faultFor(c, true), cancel: cancel, done: make(chan struct{})}
+	t.ref, t.scope = s.newRef("Task", "task-"), j.on
+	t.render = func() mo.Reference { return &mo.Task{Info: t.info} }
+	t.info = types.TaskInfo{
+		Key: t.ref.Value, Task: t.ref, Name: c.method, DescriptionId: j.descriptionID,
+		Entity: new(j.on.ref), EntityName: j.on.name, State: types.TaskInfoStateQueued,
+		Reason: &types.TaskReasonUser{UserName: c.session.info.UserName}, QueueTime: time.Now().UTC(),
+	}
+	if !s.opts.Assumptions.NoActivationID {
+		t.info.ActivationId = c.operationID
+	}
+	s.forgetTasks(time.Now().Add(-taskLifetime))
+	s.publish(&t.object)
+	s.unfinished = append(s.unfinished, t)
+	if !c.byAdmin {
+		s.counts.Tasks[c.method]++
+		s.counts.PeakTasks = max(s.counts.PeakTasks, len(s.unfinished))
+	}
+	if v := j.queuedOn; v != nil {
+		if len(v.queue) > 0 && s.opts.Assumptions.RejectConcurrentTasks {
+			s.finishTask(t, nil, faultf(&types.TaskInProgress{Task: v.queue[0].ref}, "Another task is already in progress."))
+			return t.ref
+		}
+		v.queue = append(v.queue, t)
+	}
+	s.work.Go(func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		result, err := s.runTask(ctx, t)
+		s.finishTask(t, result, err)
+	})
+	return t.ref
+}
+
+func (s *Sim) runTask(ctx context.Context, t *task) (result types.AnyType, err error) {
+	for t.queuedOn != nil && t.queuedOn.queue[0] != t {
+		if !await(ctx, s, t.queuedOn.queue[0].done) {
+			return nil, requestCanceled()
+		}
+	}
+	t.info.State, t.info.StartTime = types.TaskInfoStateRunning, new(time.Now().UTC())
+	s.touch(&t.object)
+	applies := !t.fault.is(TaskFault) && !t.fault.is(VanishTaskUnapplied)
+	if applies && t.early && ctx.Err() == nil {
+		result, err = t.apply(t.fault)
+	}
+	if !s.passTaskTime(ctx, t) {
+		return nil, requestCanceled()
+	}
+	if applies && !t.early {
+		result, err = t.apply(t.fault)
+	}
+	if t.fault.is(TaskFault) || t.fault.is(TaskFaultAfterApplying) {
+		return nil, t.fault.err()
+	}
+	return result, err
+}
+
+// passTaskTime reports whether the task is still wanted when it is due.
+func (s *Sim) passTaskTime(ctx context.Context, t *task) bool {
+	if latency := s.opts.TaskLatency; latency > 0 {
+		await(ctx, s, time.After(latency+latency/20*time.Duration(max(0, t.disks-1))))
+	}
+	if t.fault.is(HoldTask) {
+		await(ctx, s, t.fault.released)
+	}
+	for ctx.Err() == nil && t.queuedOn != nil && t.queuedOn.registered && t.queuedOn.host.lost && s.opts.Assumptions.LostHostTasksWait {
+		await(ctx, s, s.changed)
+	}
+	return ctx.Err() == nil
+}
+
+func (s *Sim) finishTask(t *task, result types.AnyType, err error) {
+	isThis := func(other *task) bool { return other == t }
+	s.unfinished = slices.DeleteFunc(s.unfinished, isThis)
+	if t.queuedOn != nil {
+		t.queuedOn.queue = slices.DeleteFunc(t.queuedOn.queue, isThis)
+	}
+	t.cancel()
+	close(t.done)
+	t.apply, s.hooksDue = nil, nil
+	if t.fault.is(VanishTask) || t.fault.is(VanishTaskUnapplied) {
+		s.withdraw(&t.object)
+		return
+	}
+	t.info.CompleteTime = new(time.Now().UTC())
+	if err != nil {
+		t.info.State, t.info.Error = types.TaskInfoStateError, localize(err)
+	} else {
+		t.info.State, t.info.Result = types.TaskInfoStateSuccess, result
+	}
+	s.finished = append(s.finished, t)
+	s.touch(&t.object)
+}
