@@ -30,5 +30,6 @@ func rootCommand() *cobra.Command {
 		CompletionOptions: cobra.CompletionOptions{DisableDefaultCmd: true},
 	}
 	root.AddCommand(simCommand())
+	root.AddCommand(labCommands()...)
 	return root
 }

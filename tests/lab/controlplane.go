@@ -170,7 +170,7 @@ func (c *ControlPlane) writeKubeconfig(path, user, address string) error {
 
 func (c *ControlPlane) startAPIServer(ctx context.Context, loopback netip.Addr) error {
 	clients, peers := netip.AddrPortFrom(loopback, 22379).String(), netip.AddrPortFrom(loopback, 22380).String()
-	etcd, err := c.start("etcd", "--data-dir="+c.path("etcd"), "--unsafe-no-fsync", "--log-level=warn",
+	etcd, err := c.start(c.options.programs["etcd"], "--data-dir="+c.path("etcd"), "--unsafe-no-fsync", "--log-level=warn",
 		"--listen-client-urls=http://"+clients, "--advertise-client-urls=http://"+clients,
 		"--listen-peer-urls=http://"+peers, "--initial-advertise-peer-urls=http://"+peers, "--initial-cluster=default=http://"+peers)
 	if err != nil {
@@ -202,7 +202,7 @@ func (c *ControlPlane) startAPIServer(ctx context.Context, loopback netip.Addr) 
 		// These wait for work that only the controller manager does.
 		args = append(args, "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition,StorageObjectInUseProtection")
 	}
-	server, err := c.start("kube-apiserver", args...)
+	server, err := c.start(c.options.programs["kube-apiserver"], args...)
 	if err != nil {
 		return err
 	}
@@ -233,14 +233,14 @@ func (c *ControlPlane) startComponent(program, user string, args ...string) (*da
 	if err := c.writeKubeconfig(kubeconfig, user, c.options.address.String()); err != nil {
 		return nil, err
 	}
-	return c.start(program, append(args, "--kubeconfig="+kubeconfig, "--leader-elect=false", "--secure-port=0")...)
+	return c.start(c.options.programs[program], append(args, "--kubeconfig="+kubeconfig, "--leader-elect=false", "--secure-port=0")...)
 }
 
-func (c *ControlPlane) start(program string, args ...string) (*daemon, error) {
-	cmd := exec.Command(c.options.programs[program], args...)
+func (c *ControlPlane) start(path string, args ...string) (*daemon, error) {
+	cmd := exec.Command(path, args...)
 	// Memory is cheaper than processor time on a machine that runs several clusters.
 	cmd.Env = append(os.Environ(), "GOGC=300")
-	d, err := startDaemon(cmd, filepath.Join(c.options.logDir, program+".log"))
+	d, err := startDaemon(cmd, filepath.Join(c.options.logDir, filepath.Base(path)+".log"))
 	if err == nil {
 		c.daemons = append(c.daemons, d)
 	}

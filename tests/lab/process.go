@@ -112,26 +112,3 @@ func run(ctx context.Context, name string, args ...string) error {
 	_, err := output(exec.CommandContext(ctx, name, args...))
 	return err
 }
-
-func tail(path string, lines int) string {
-	data, err := os.ReadFile(path)
-	if err != nil {
-		return err.Error()
-	}
-	all := strings.SplitAfter(string(data), "\n")
-	return strings.Join(all[max(0, len(all)-lines-1):], "")
-}
-
-// writeFiles writes each file, named relative to dir, with the directories it needs.
-func writeFiles(dir string, files map[string]string) error {
-	for name, content := range files {
-		path := filepath.Join(dir, name)
-		if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
-			return err
-		}
-		if err := os.WriteFile(path, []byte(content), 0o600); err != nil {
-			return err
-		}
-	}
-	return nil
-}

@@ -1,0 +1,179 @@
+package e2e
+
+import (
+	"cmp"
+	"context"
+	"flag"
+	"fmt"
+	"os"
+	"path/filepath"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/vmdk-csi/vmdk-csi/tests/lab"
+	"github.com/vmdk-csi/vmdk-csi/tests/simulator"
+)
+
+// TaskLatency is long enough for vCenter's tasks to overlap with other work, and short enough not to wait for.
+const TaskLatency = 300 * time.Millisecond
+
+var (
+	maxLabs = flag.Int("labs", 4, "how many labs may run at once")
+
+	sandbox    *lab.Sandbox
+	labSlots   chan struct{}
+	namespaces atomic.Int32
+	// Starting is the heavy part of a lab's life. Were all to start at once, those that run would starve.
+	startSlots = make(chan struct{}, 2)
+	// Tests in the shared lab keep the processors busy, where tests of faults mostly wait.
+	sharedSlots = make(chan struct{}, 4)
+)
+
+// Main runs the tests inside a sandbox. Call it from TestMain.
+func Main(m *testing.M) {
+	// Tests wait for a lab, not for a processor.
+	_ = flag.Set("test.parallel", "100")
+	flag.Parse()
+	code, err := lab.RunSandboxed(context.Background(), fmt.Sprintf("e2e-%d", os.Getpid()), func(s *lab.Sandbox) int {
+		sandbox, labSlots = s, make(chan struct{}, max(1, *maxLabs))
+		return m.Run()
+	})
+	if err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		code = 1
+	}
+	os.Exit(code)
+}
+
+// A Cluster is one test's view of a lab: a namespace of its own, and what the pods there have reported.
+type Cluster struct {
+	*lab.Lab
+	T         testing.TB
+	Namespace string
+
+	reports *reportLog
+}
+
+// Exclusive starts a lab for this test alone, which may break it at will. It makes the test parallel.
+func Exclusive(t testing.TB, o lab.Options) *Cluster {
+	t.Helper()
+	if test, ok := t.(*testing.T); ok {
+		test.Parallel()
+	}
+	o.Simulator.TaskLatency = cmp.Or(o.Simulator.TaskLatency, TaskLatency)
+	l := startLab(t, o)
+	t.Cleanup(func() { closeLab(t, l) })
+	return newCluster(t, l)
+}
+
+var shared struct {
+	sync.Mutex
+	lab   *lab.Lab
+	users int
+}
+
+// Shared joins the lab that the tests share which disturb neither nodes, the driver nor vCenter.
+// It makes the test parallel.
+func Shared(t *testing.T) *Cluster {
+	t.Helper()
+	t.Parallel()
+	l := joinShared(t)
+	sharedSlots <- struct{}{}
+	t.Cleanup(func() { <-sharedSlots })
+	return newCluster(t, l)
+}
+
+func joinShared(t *testing.T) *lab.Lab {
+	shared.Lock()
+	defer shared.Unlock()
+	if shared.lab == nil {
+		shared.lab = startLab(t, sharedOptions())
+	}
+	shared.users++
+	t.Cleanup(func() {
+		shared.Lock()
+		defer shared.Unlock()
+		if shared.users--; shared.users == 0 {
+			closeLab(t, shared.lab)
+			shared.lab = nil
+		}
+	})
+	return shared.lab
+}
+
+// sharedOptions describes the shared lab. A test that needs more in its inventory adds that here.
+func sharedOptions() lab.Options {
+	return lab.Options{Simulator: simulator.Options{TaskLatency: TaskLatency}}
+}
+
+func startLab(t testing.TB, o lab.Options) *lab.Lab {
+	t.Helper()
+	labSlots <- struct{}{}
+	startSlots <- struct{}{}
+	began := time.Now()
+	l, err := sandbox.Start(t.Context(), o)
+	<-startSlots
+	if err != nil {
+		t.Log(l.Diagnose(artifactDir(t), ""))
+		closeLab(t, l)
+		t.Fatalf("start the lab: %v", err)
+	}
+	t.Logf("%s: the lab is up after %.0f s", time.Now().Format(time.TimeOnly), time.Since(began).Seconds())
+	return l
+}
+
+func closeLab(t testing.TB, l *lab.Lab) {
+	assert.NoError(t, l.Close())
+	<-labSlots
+}
+
+func artifactDir(t testing.TB) string {
+	return filepath.Join(sandbox.Assets.Repository, "dist", "e2e", t.Name())
+}
+
+// Sub gives a subtest a namespace of its own in the same lab.
+func (c *Cluster) Sub(t testing.TB) *Cluster {
+	t.Helper()
+	return newCluster(t, c.Lab)
+}
+
+func newCluster(t testing.TB, l *lab.Lab) *Cluster {
+	t.Helper()
+	c := &Cluster{Lab: l, T: t, Namespace: fmt.Sprintf("test-%d", namespaces.Add(1))}
+	t.Cleanup(c.finish)
+	var err error
+	c.reports, err = listenForReports(l.Gateway())
+	require.NoError(t, err)
+	t.Cleanup(c.reports.close)
+	_, err = l.Client.CoreV1().Namespaces().Create(t.Context(), &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: c.Namespace}}, metav1.CreateOptions{})
+	require.NoError(t, err)
+	c.Eventually("the namespace has its service account", func() error {
+		_, err := l.Client.CoreV1().ServiceAccounts(c.Namespace).Get(t.Context(), "default", metav1.GetOptions{})
+		return err
+	})
+	return c
+}
+
+func (c *Cluster) finish() {
+	assert.Empty(c.T, c.Sim.Violations(), "vCenter saw data put at risk")
+	if c.T.Failed() {
+		c.T.Log(c.Diagnose(artifactDir(c.T), c.Namespace))
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
+	defer cancel()
+	// Only to spare the lab's other users the load, so nobody waits for it.
+	_ = c.Client.CoreV1().Namespaces().Delete(ctx, c.Namespace, metav1.DeleteOptions{})
+}
+
+// Step logs what the test does next, with the time of day that the lab's logs use.
+func (c *Cluster) Step(format string, args ...any) {
+	c.T.Helper()
+	c.T.Logf("%s: %s", time.Now().Format(time.TimeOnly), fmt.Sprintf(format, args...))
+}

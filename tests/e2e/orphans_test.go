@@ -1,0 +1,56 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/vmdk-csi/vmdk-csi/tests/lab"
+	"github.com/vmdk-csi/vmdk-csi/tests/simulator"
+)
+
+func TestNoOrphans(t *testing.T) {
+	c := Exclusive(t, lab.Options{Simulator: simulator.Options{Nodes: 1}, Values: "controller: {replicas: 1}"})
+	node := c.Node("node-1")
+	set := Workload{Name: "db", Replicas: 2, Volumes: []Volume{{Name: "data"}, {Name: "raw", Block: true}}}
+	claims := c.StatefulSet(set)
+	writers := c.WaitAllWriting(claims...)
+
+	c.Step("killing the node plugin as the set is deleted")
+	plugin := c.DriverPods("node")[0]
+	c.DeleteStatefulSet(set.Name)
+	c.KillContainer(plugin, "vmdk-csi")
+	c.StatefulSet(set)
+	writers = c.WaitNewWriters(writers)
+
+	c.Step("rebooting the node under the set")
+	require.NoError(t, c.Sim.Reset(node.Name))
+	writers = c.WaitNewWriters(writers)
+
+	c.Step("rebooting the node after a deletion that kubelet has not seen")
+	require.NoError(t, node.StopKubelet())
+	c.DeleteStatefulSet(set.Name)
+	c.Kubectl("delete", "pods", "--all", "--force")
+	require.NoError(t, c.Sim.Reset(node.Name))
+	c.WaitDetached()
+	c.WaitNoOrphans(node.Name)
+
+	c.Step("one more cycle")
+	c.StatefulSet(set)
+	c.WaitNewWriters(writers)
+	c.Verify(claims...)
+	c.DeleteStatefulSet(set.Name)
+	c.WaitDetached()
+	c.WaitNoOrphans(node.Name)
+	assert.Empty(t, c.Sim.VM(node.Name).Disks)
+
+	log, err := node.KubeletLog()
+	require.NoError(t, err)
+	for line := range strings.Lines(log) {
+		assert.NotRegexp(t, `orphaned pod \S+ found`, line)
+	}
+}

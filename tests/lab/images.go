@@ -1,0 +1,154 @@
+package lab
+
+import (
+	"context"
+	"debug/buildinfo"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"syscall"
+)
+
+// The images that every node holds, beside the sidecars. No node can pull any.
+const (
+	DriverImage = driverRepository + ":" + imageTag
+	// WorkloadImage has busybox, and the workload program as its entry point.
+	WorkloadImage = "localhost/workload:" + imageTag
+
+	driverRepository = "localhost/vmdk-csi"
+	imageTag         = "lab"
+	// examplesImage is a stand-in for the one that deploy/examples use.
+	examplesImage = "docker.io/library/busybox:1.37"
+	sandboxImage  = "localhost/pause:" + imageTag
+	baseImage     = "localhost/debian:" + debianSuite
+	debianSuite   = "trixie"
+
+	busyboxDockerfile = "FROM scratch\nCOPY bin /bin/\nRUN [\"/bin/busybox\", \"--install\", \"-s\", \"/bin\"]\nENV PATH=/bin\n"
+)
+
+// An image is a Dockerfile with its build context.
+type image struct {
+	name       string
+	dockerfile string
+	// files maps each path in the context to the file that goes there.
+	files map[string]string
+	// needsBase passes a locally made Debian as the build argument BASE.
+	needsBase bool
+}
+
+func (a *Assets) prepareImages(ctx context.Context, sidecarFiles []string, driver, workload string) error {
+	busybox, err := exec.LookPath("busybox")
+	if err != nil {
+		return err
+	}
+	stable := []image{{
+		name:       sandboxImage,
+		dockerfile: "FROM scratch\nCOPY busybox /\nENTRYPOINT [\"/busybox\", \"sleep\", \"2147483647\"]\n",
+		files:      map[string]string{"busybox": busybox},
+	}, {
+		name: examplesImage, dockerfile: busyboxDockerfile, files: map[string]string{"bin/busybox": busybox},
+	}}
+	for _, file := range sidecarFiles {
+		info, err := buildinfo.ReadFile(file)
+		if err != nil {
+			return err
+		}
+		// Each takes the name of its released image, so the manifests run only if they ask for the version in tools/go.mod.
+		name := filepath.Base(file)
+		stable = append(stable, image{
+			name:       fmt.Sprintf("registry.k8s.io/sig-storage/%s:%s", name, info.Main.Version),
+			dockerfile: fmt.Sprintf("FROM scratch\nCOPY %[1]s /\nENTRYPOINT [\"/%[1]s\"]\n", name),
+			files:      map[string]string{name: file},
+		})
+	}
+	dockerfile, err := os.ReadFile(filepath.Join(a.Repository, "Dockerfile"))
+	if err != nil {
+		return err
+	}
+	workloadImage := image{
+		name:       WorkloadImage,
+		dockerfile: busyboxDockerfile + "ENTRYPOINT [\"/bin/workload\"]\n",
+		files:      map[string]string{"bin/busybox": busybox, "bin/workload": workload},
+	}
+	driverImage := image{name: DriverImage, dockerfile: string(dockerfile), files: map[string]string{"bin/vmdk-csi": driver}, needsBase: true}
+
+	cache, unlock, err := lockCache()
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	parent := ""
+	// A change rebuilds its store and those after it, so what changes most comes last.
+	for _, images := range [][]image{stable, {workloadImage}, {driverImage}} {
+		if parent, err = ensureStore(ctx, cache, parent, images); err != nil {
+			return err
+		}
+		a.Stores = append(a.Stores, parent)
+	}
+	return pruneStores(cache)
+}
+
+// build writes the image to the file archive.
+func (i image) build(ctx context.Context, cache, archive string) error {
+	progress("Building the image %s", i.name)
+	dir, err := os.MkdirTemp(filepath.Dir(archive), "context")
+	if err != nil {
+		return err
+	}
+	if err := writeFiles(dir, map[string]string{"Dockerfile": i.dockerfile}); err != nil {
+		return err
+	}
+	for name, file := range i.files {
+		if err := run(ctx, "install", "-D", file, filepath.Join(dir, name)); err != nil {
+			return err
+		}
+	}
+	args := []string{"bud", "--isolation=chroot", "--pull-never", "--tag=" + i.name}
+	if i.needsBase {
+		if err := ensureBase(ctx, cache, dir); err != nil {
+			return err
+		}
+		args = append(args, "--layers", "--build-arg=BASE="+baseImage)
+	}
+	if err := buildah(ctx, cache, append(args, dir)...); err != nil {
+		return err
+	}
+	// The image that had this name before would stay for ever.
+	if err := buildah(ctx, cache, "rmi", "--prune"); err != nil {
+		return err
+	}
+	return buildah(ctx, cache, "push", "--disable-compression", i.name, "docker-archive:"+archive+":"+i.name)
+}
+
+// ensureBase makes the Debian image that stands in for the Dockerfile's base, which would need a registry.
+func ensureBase(ctx context.Context, cache, scratch string) error {
+	if buildah(ctx, cache, "inspect", "--type=image", baseImage) == nil {
+		return nil
+	}
+	progress("Making a Debian base image")
+	dir := scratch + "-base"
+	if err := writeFiles(dir, map[string]string{"Dockerfile": "FROM scratch\nADD root.tar /\nENV PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin\n"}); err != nil {
+		return err
+	}
+	_, err := output(withOwnMounts(exec.CommandContext(ctx, "mmdebstrap", "--variant=apt", "--dpkgopt=force-unsafe-io", debianSuite, filepath.Join(dir, "root.tar"))))
+	if err != nil {
+		return err
+	}
+	return buildah(ctx, cache, "bud", "--isolation=chroot", "--pull-never", "--tag="+baseImage, dir)
+}
+
+func buildah(ctx context.Context, cache string, args ...string) error {
+	dir := filepath.Join(cache, "buildah")
+	storage := []string{"--root=" + filepath.Join(dir, "root"), "--runroot=" + filepath.Join(dir, "run"), "--storage-driver=overlay"}
+	// Buildah also keeps a cache under /var/lib, with no flag to move it.
+	script := []string{"-ec", `[ ! -d /var/lib/containers ] || mount -t tmpfs tmpfs /var/lib/containers; exec buildah "$@"`, "buildah"}
+	_, err := output(withOwnMounts(exec.CommandContext(ctx, "bash", append(append(script, storage...), args...)...)))
+	return err
+}
+
+// withOwnMounts keeps what cmd mounts away from the host, however cmd ends.
+func withOwnMounts(cmd *exec.Cmd) *exec.Cmd {
+	cmd.SysProcAttr = &syscall.SysProcAttr{Unshareflags: syscall.CLONE_NEWNS}
+	return cmd
+}

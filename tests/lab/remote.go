@@ -1,0 +1,89 @@
+package lab
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/rpc"
+	"os"
+)
+
+// An Order is what another process asks of a running lab.
+type Order struct {
+	// Action is "power off", "power on", "kubelet stop" or "kubelet start".
+	Action string
+	Node   string
+}
+
+type remote struct{ lab *Lab }
+
+// Obey has the form that net/rpc asks for.
+func (r remote) Obey(o Order, _ *struct{}) error {
+	node := r.lab.Node(o.Node)
+	if node == nil {
+		return fmt.Errorf("there is no node %q; the nodes are %s to %s", o.Node, nodeName(0), nodeName(len(r.lab.Nodes())-1))
+	}
+	switch o.Action {
+	case "power off":
+		return r.lab.Sim.PowerOff(node.Name)
+	case "power on":
+		return r.lab.Sim.PowerOn(node.Name)
+	case "kubelet stop":
+		return node.StopKubelet()
+	case "kubelet start":
+		return node.StartKubelet()
+	}
+	return fmt.Errorf("unknown action %q", o.Action)
+}
+
+// TakeOrders lets other processes use Send, for as long as the sandbox lives. Only one lab in a sandbox can.
+func (l *Lab) TakeOrders() error {
+	server := rpc.NewServer()
+	if err := server.RegisterName("Lab", remote{l}); err != nil {
+		return err
+	}
+	return withOrderSocket(l.sandbox.Dir, func(path string) error {
+		listener, err := net.Listen("unix", path)
+		if err == nil {
+			go server.Accept(listener)
+		}
+		return err
+	})
+}
+
+// Send has the lab in the named sandbox carry an order out.
+func Send(ctx context.Context, name string, o Order) error {
+	dir, err := SandboxDir(name)
+	if err != nil {
+		return err
+	}
+	var client *rpc.Client
+	err = withOrderSocket(dir, func(path string) (err error) {
+		client, err = rpc.Dial("unix", path)
+		return err
+	})
+	if errors.Is(err, os.ErrPermission) {
+		return fmt.Errorf("the lab takes orders only from root: %w", err)
+	}
+	if err != nil {
+		return fmt.Errorf("no lab is up in %s; start one with make lab", dir)
+	}
+	defer func() { _ = client.Close() }()
+	select {
+	case call := <-client.Go("Lab.Obey", o, &struct{}{}, nil).Done:
+		return call.Error
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// withOrderSocket reaches the socket through a descriptor, since its real path may exceed the 107 bytes allowed.
+func withOrderSocket(dir string, use func(path string) error) error {
+	d, err := os.Open(dir)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = d.Close() }()
+	return use(fmt.Sprintf("/proc/self/fd/%d/orders.sock", d.Fd()))
+}
