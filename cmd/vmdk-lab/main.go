@@ -29,7 +29,11 @@ func rootCommand() *cobra.Command {
 		SilenceErrors:     true,
 		CompletionOptions: cobra.CompletionOptions{DisableDefaultCmd: true},
 	}
+<<<<<<< Updated upstream
 	root.AddCommand(simCommand())
 	root.AddCommand(labCommands()...)
+=======
+	root.AddCommand(demoCommand(), simCommand())
+>>>>>>> Stashed changes
 	return root
 }

@@ -23,6 +23,10 @@ func (c *Client) Attach(ctx context.Context, volumeID, nodeID string, mode DiskM
 		if err := c.awaitPredecessor(ctx, w); err != nil {
 			return "", err
 		}
+		// A holder that vCenter does not name as a consumer is found only among the watched VMs.
+		if _, err := c.allNodes(ctx, w); err != nil {
+			return "", err
+		}
 		d, err := c.findDisk(ctx, w, volumeID)
 		if err != nil {
 			return "", err

@@ -92,8 +92,8 @@ func (w *watch) nameOf(object ref) string {
 	return object.Value
 }
 
-// node returns a node's VM from the watch, looking it up if the last look-up is older than maxAge.
-func (c *Client) node(ctx context.Context, w *watch, nodeID string, maxAge time.Duration) (*machine, error) {
+// knownNode returns the result of a node's last look-up, if that still holds and is younger than maxAge.
+func (w *watch) knownNode(nodeID string, maxAge time.Duration) (_ *machine, known bool, _ error) {
 	w.mu.Lock()
 	lookup, known := w.nodes[nodeID]
 	m := w.machines[lookup.vm]
@@ -101,11 +101,18 @@ func (c *Client) node(ctx context.Context, w *watch, nodeID string, maxAge time.
 	age := time.Since(lookup.at)
 	switch {
 	case known && lookup.err != nil && age < min(maxAge, failedLookupLifetime):
-		return nil, lookup.err
+		return nil, true, lookup.err
 	case m != nil && m.uuid == nodeID && !m.unreadable && age < maxAge:
-		return m, nil
+		return m, true, nil
 	}
+	return nil, false, nil
+}
 
+// node returns a node's VM from the watch, looking it up if the last look-up is older than maxAge.
+func (c *Client) node(ctx context.Context, w *watch, nodeID string, maxAge time.Duration) (*machine, error) {
+	if m, known, err := w.knownNode(nodeID, maxAge); known {
+		return m, err
+	}
 	result := c.lookups.DoChan(fmt.Sprintf("%p %s", w, nodeID), func() (any, error) {
 		return c.lookUpNode(w.ctx, w, nodeID)
 	})
@@ -247,8 +254,12 @@ func (c *Client) allNodes(ctx context.Context, w *watch) ([]*machine, error) {
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(maxBackgroundCalls)
 	for _, id := range ids {
+		id = strings.ToLower(id)
+		if _, known, _ := w.knownNode(id, forever); known {
+			continue
+		}
 		group.Go(func() error {
-			_, err := c.node(ctx, w, strings.ToLower(id), forever)
+			_, err := c.node(ctx, w, id, forever)
 			if errors.Is(err, ErrVMNotFound) || errors.Is(err, ErrAmbiguous) {
 				return nil
 			}
