@@ -29,11 +29,7 @@ func rootCommand() *cobra.Command {
 		SilenceErrors:     true,
 		CompletionOptions: cobra.CompletionOptions{DisableDefaultCmd: true},
 	}
-<<<<<<< Updated upstream
-	root.AddCommand(simCommand())
-	root.AddCommand(labCommands()...)
-=======
 	root.AddCommand(demoCommand(), simCommand())
->>>>>>> Stashed changes
+	root.AddCommand(labCommands()...)
 	return root
 }
