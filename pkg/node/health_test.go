@@ -136,6 +136,17 @@ func TestFailedFileSystemIsNeverHandedOut(t *testing.T) {
 	})
 }
 
+// Older kernels make a failed ext4 read-only underneath its writable mounts. A remount by way of another mount does the same.
+func TestFileSystemThatTurnedReadOnlyUnderItsMountsIsReplaced(t *testing.T) {
+	v, _ := newMachine(t).inUse("ext4")
+	require.NoError(t, v.Publish("b"))
+	require.NoError(t, unix.Mount("", v.TargetPath("b"), "", unix.MS_REMOUNT|unix.MS_RDONLY, ""))
+	require.NoError(t, v.Unpublish("b"))
+	v.RequireHealth(t, "a", "FileSystemReadOnly")
+	require.NoError(t, v.Publish("a"))
+	require.NoError(t, v.Write("a", "working"))
+}
+
 func TestFailedFileSystemIsTornDown(t *testing.T) {
 	forEach(t, fileSystems, func(t *testing.T, m *machine, fsType string) {
 		v, d := m.inUse(fsType)

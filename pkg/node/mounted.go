@@ -109,7 +109,7 @@ func (m *mounted) probe(expectReadOnly bool) error {
 	if m.condition != working || m.block {
 		return nil
 	}
-	// Since Linux 6.6 a failed ext4 still shows as writable. Removing an attribute that does not exist
+	// On newer kernels a failed ext4 still shows as writable. Removing an attribute that does not exist
 	// starts a transaction, and so gets the error, but changes nothing.
 	const absent = "trusted.vmdk-csi.probe"
 	var answer error
