@@ -1,6 +1,7 @@
 package guestdisk
 
 import (
+	"cmp"
 	"encoding/hex"
 	"errors"
 	"fmt"
@@ -10,9 +11,14 @@ import (
 	"strings"
 )
 
-// sysfs is the root of a tree laid out as Linux lays out PVSCSI disks. Its links are relative and its
-// top directory is never replaced, so it can be mounted into a container.
+// sysfs is the root of a tree laid out as Linux lays out PVSCSI disks, which tests/guest checks.
+// Its links are relative and its top directory is never replaced, so it can be mounted into a container.
 type sysfs string
+
+const dmi = "devices/virtual/dmi/id"
+
+// modes has the attributes that are not simply readable by all.
+var modes = map[string]fs.FileMode{"product_serial": 0o400, "product_uuid": 0o400, "scan": 0o200, "rescan": 0o200, "state": 0o644}
 
 func (s sysfs) path(relative string) string { return filepath.Join(string(s), relative) }
 
@@ -40,14 +46,14 @@ func (s sysfs) boot(biosUUID string) error {
 		return fmt.Errorf("BIOS UUID %q is not 32 hexadecimal digits", biosUUID)
 	}
 	// An earlier process may have died with disks plugged.
-	for _, dir := range []string{"block", "dev/block", "class/scsi_host", "devices/pci0000:00"} {
+	for _, dir := range []string{"block", "dev/block", "class/dmi", "class/scsi_host", "devices/pci0000:00", dmi} {
 		if err := errors.Join(os.RemoveAll(s.path(dir)), os.MkdirAll(s.path(dir), 0o755)); err != nil {
 			return err
 		}
 	}
 	// product_uuid has its first three fields swapped, as on VMs of hardware version 13 and later.
 	swapped := []byte{id[3], id[2], id[1], id[0], id[5], id[4], id[7], id[6]}
-	return errors.Join(s.addHost(0), s.write("class/dmi/id", map[string]string{
+	return errors.Join(s.addHost(0), s.link("class/dmi/id", dmi), s.write(dmi, map[string]string{
 		"sys_vendor":     "VMware, Inc.\n",
 		"product_serial": fmt.Sprintf("VMware-% x-% x\n", id[:8], id[8:]),
 		"product_uuid":   fmt.Sprintf("%x-%x-%x-%x-%x\n", swapped[:4], swapped[4:6], swapped[6:], id[8:10], id[10:]),
@@ -97,7 +103,7 @@ func (s sysfs) writeSize(at slot, l *loop) error {
 		return err
 	}
 	path := s.path(at.blockDevice(l) + "/size")
-	if err := os.WriteFile(path+".new", fmt.Appendf(nil, "%d\n", size/512), 0o644); err != nil {
+	if err := os.WriteFile(path+".new", fmt.Appendf(nil, "%d\n", size/512), 0o444); err != nil {
 		return err
 	}
 	return os.Rename(path+".new", path)
@@ -106,18 +112,19 @@ func (s sysfs) writeSize(at slot, l *loop) error {
 func (s sysfs) write(dir string, files map[string]string) error {
 	errs := []error{os.MkdirAll(s.path(dir), 0o755)}
 	for name, content := range files {
-		errs = append(errs, os.WriteFile(s.path(dir+"/"+name), []byte(content), 0o644))
+		errs = append(errs, os.WriteFile(s.path(dir+"/"+name), []byte(content), cmp.Or(modes[name], 0o444)))
 	}
 	return errors.Join(errs...)
 }
 
 func (s sysfs) link(name, target string) error {
-	relative, err := filepath.Rel(filepath.Dir(name), target)
+	// The kernel's links always spell out the last element, even of an ancestor.
+	parent, err := filepath.Rel(filepath.Dir(name), filepath.Dir(target))
 	if err != nil {
 		return err
 	}
 	if err := os.Remove(s.path(name)); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	return os.Symlink(relative, s.path(name))
+	return os.Symlink(filepath.Join(parent, filepath.Base(target)), s.path(name))
 }
