@@ -103,6 +103,26 @@ func TestNothingMovesFromALostHost(t *testing.T) {
 	})
 }
 
+func TestAHolderThatLeavesTheInventoryDuringAPublishStillCounts(t *testing.T) {
+	f := newFixture(t, simulator.Options{Assumptions: simulator.Assumptions{NoConsumerID: true}})
+	id := f.attached("a", "node-1")
+	f.must(f.sim.IsolateHost("host-1"))
+	f.awaitState("node-1", vsphere.VMUnreachable)
+	held := f.sim.Inject(simulator.Fault{Kind: simulator.HoldRequest, Method: "RetrieveVStorageObjectAssociations"})
+	done := make(chan error)
+	go func() { done <- f.publish(id, "node-2") }()
+	f.await(held.Hit())
+	f.must(f.sim.Unregister("node-1"))
+	f.retry(func() error {
+		if _, err := f.vc.VM(f.ctx, f.nodes["node-1"]); err == nil {
+			return errors.New("the watch still has node-1")
+		}
+		return nil
+	})
+	held.Release()
+	f.wantCode(<-done, codes.Unavailable, "isolated host")
+}
+
 func (f *fixture) awaitState(node string, want vsphere.VMState) {
 	f.t.Helper()
 	f.retry(func() error {

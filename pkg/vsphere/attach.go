@@ -40,9 +40,6 @@ func (c *Client) Attach(ctx context.Context, volumeID, nodeID string, mode DiskM
 }
 
 func (c *Client) attach(ctx context.Context, w *watch, d *disk, m *machine, mode DiskMode) (string, error) {
-	if err := c.checkVanishedHolders(ctx, w, d); err != nil {
-		return "", err
-	}
 	if err := c.prepare(ctx, w, d, m); err != nil {
 		return "", err
 	}

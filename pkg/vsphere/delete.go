@@ -71,9 +71,6 @@ func (c *Client) checkOwner(ctx context.Context, w *watch, d *disk, victim strin
 
 // checkUnused returns nil if no VM lists the disk.
 func (c *Client) checkUnused(ctx context.Context, w *watch, d *disk) error {
-	if err := c.checkVanishedHolders(ctx, w, d); err != nil {
-		return err
-	}
 	held, err := w.holdersOfOne(ctx, d)
 	if err != nil {
 		return err
@@ -93,5 +90,5 @@ func (c *Client) checkUnused(ctx context.Context, w *watch, d *disk) error {
 			return errorf(ErrRefused, "volume %s is attached to %s VM %s; detach it first", d.id, holder.state(), holder.name)
 		}
 	}
-	return nil
+	return c.checkVanishedHolders(ctx, w, d)
 }

@@ -94,6 +94,7 @@ func (c *Client) forgetVolumes(nodeID string, last *machine, volumeIDs []string)
 
 // checkVanishedHolders refuses a disk that was last seen on a VM which has left our sight without
 // proof that it is gone. vCenter drops such a VM from the disk's consumers even if it runs on.
+// It must come after holdersOf, or a VM that leaves between the two is missed by both.
 func (c *Client) checkVanishedHolders(ctx context.Context, w *watch, d *disk) error {
 	var suspects []string
 	c.mu.Lock()

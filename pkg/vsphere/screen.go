@@ -36,7 +36,14 @@ func (b *batch) screen(ctx context.Context, w *watch, m *machine, requests []*re
 		})
 	}
 	asking.Wait()
-	refuseHeld(ctx, w, m, slices.DeleteFunc(adds, func(r *request) bool { return r.err != nil }))
+	adds = slices.DeleteFunc(adds, func(r *request) bool { return r.err != nil })
+	refuseHeld(ctx, w, m, adds)
+	for _, r := range adds {
+		if r.err == nil {
+			asking.Go(func() { r.err = b.checkVanishedHolders(ctx, w, r.add) })
+		}
+	}
+	asking.Wait()
 }
 
 // heldError stops an attach because other VMs may list the disk.
