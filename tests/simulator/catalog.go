@@ -225,3 +225,11 @@ func (s *Sim) vslmTaskInfo(c *call, _ *vslm.VslmQueryInfo) (*vslm.VslmTaskInfo, 
 		Error: info.Error, Result: info.Result, QueueTime: info.QueueTime, StartTime: info.StartTime, CompleteTime: info.CompleteTime,
 	}, nil
 }
+
+func (s *Sim) vslmTaskResult(c *call, _ *vslm.VslmQueryTaskResult) (types.AnyType, error) {
+	info, err := s.vslmTaskInfo(c, nil)
+	if err != nil {
+		return nil, err
+	}
+	return info.Result, nil
+}

@@ -22,14 +22,14 @@ type ref = types.ManagedObjectReference
 // vcenter is a Sim and a stock govmomi client, logged in to the driver's account.
 type vcenter struct {
 	*simulator.Sim
-	t      *testing.T
+	t      testing.TB
 	ctx    context.Context
 	client *govmomi.Client
 	fcds   *vslm.ObjectManager
 	store  ref
 }
 
-func start(t *testing.T, o simulator.Options) *vcenter {
+func start(t testing.TB, o simulator.Options) *vcenter {
 	t.Helper()
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 	t.Cleanup(cancel)

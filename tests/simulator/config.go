@@ -65,6 +65,7 @@ func (s *Sim) URL() *url.URL {
 
 // AdminURL is the SOAP endpoint with an administrator's account. Its sessions see hidden VMs,
 // have every privilege, meet no injected fault, never expire and are not counted.
+// Connect before injecting: until its login, a client is nobody in particular.
 func (s *Sim) AdminURL() *url.URL { return s.urlFor(url.UserPassword(adminUser, adminPassword)) }
 
 func (s *Sim) urlFor(user *url.Userinfo) *url.URL {

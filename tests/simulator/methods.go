@@ -19,7 +19,7 @@ type method struct {
 // returning makes a method of a handler. The request's type gives the method its name.
 func returning[Request, Result any](handler func(*Sim, *call, *Request) (Result, error)) method {
 	result := reflect.TypeFor[Result]()
-	polymorphic := result.Kind() == reflect.Slice && result.Elem().Kind() == reflect.Interface
+	polymorphic := result.Kind() == reflect.Interface || result.Kind() == reflect.Slice && result.Elem().Kind() == reflect.Interface
 	return method{name: reflect.TypeFor[Request]().Name(), run: func(s *Sim, c *call) (response, error) {
 		request, _ := reflect.TypeAssert[*Request](c.request)
 		value, err := handler(s, c, request)
@@ -95,7 +95,7 @@ var methods = func() map[string]method {
 	on(vslmEndpoint, "",
 		returning((*Sim).vslmContent).beforeLogin(), returning((*Sim).vslmRetrieve), returning((*Sim).vslmRetrieveMany),
 		returning((*Sim).vslmList), returning((*Sim).vslmMetadata), returning((*Sim).vslmMetadataValue),
-		returning((*Sim).vslmUpdateMetadataTask), returning((*Sim).vslmTaskInfo))
+		returning((*Sim).vslmUpdateMetadataTask), returning((*Sim).vslmTaskInfo), returning((*Sim).vslmTaskResult))
 	on(pbmEndpoint, "",
 		returning((*Sim).pbmContent).beforeLogin(), returning((*Sim).pbmQueryProfile), returning((*Sim).pbmRetrieveProfiles),
 		returning((*Sim).pbmCheckRequirements), returning((*Sim).pbmCheckCompatibility), returning((*Sim).pbmQueryMatchingHub),
