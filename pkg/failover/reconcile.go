@@ -114,7 +114,12 @@ func (t *term) reconcile(ctx context.Context, name string) error {
 		if node, err = t.liveNode(ctx, name); err != nil {
 			return err
 		}
+		before := f
 		f = t.observe(ctx, name, node, m, fromFreshRead)
+		// A look-up misses an inaccessible VM. It must be marked all the same, before it leaves the inventory.
+		if before.vm == vmUnreachable && !f.vm.known() && f.nodeID == before.nodeID {
+			f.vm, f.detail = vmUnreachable, before.detail
+		}
 		if d = decide(t.options.Policy, f); d.step == stepNone {
 			break
 		}
