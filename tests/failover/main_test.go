@@ -1,0 +1,55 @@
+// Package failover_test runs the failover controller against the simulator and a real API server, with
+// the rights that the shipped manifests grant. The tests play kubelet, the attacher and the controller manager.
+package failover_test
+
+import (
+	"context"
+	"flag"
+	"fmt"
+	"log/slog"
+	"os"
+	"os/exec"
+	"testing"
+
+	"k8s.io/klog/v2"
+
+	"github.com/vmdk-csi/vmdk-csi/tests/lab"
+)
+
+var controlPlane *lab.ControlPlane
+
+func TestMain(m *testing.M) {
+	// The tests mostly wait.
+	_ = flag.Set("test.parallel", "16")
+	flag.Parse()
+	if !testing.Verbose() {
+		klog.SetSlogLogger(slog.New(slog.DiscardHandler))
+	}
+	if err := run(m); err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		os.Exit(1)
+	}
+}
+
+func run(m *testing.M) error {
+	ctx := context.Background()
+	programs, err := lab.FindKubernetes(ctx)
+	if err != nil {
+		return err
+	}
+	dir, err := os.MkdirTemp("", "failover")
+	if err != nil {
+		return err
+	}
+	defer func() { _ = os.RemoveAll(dir) }()
+	if controlPlane, err = lab.StartControlPlane(ctx, lab.ControlPlaneOptions{Dir: dir}); err != nil {
+		return err
+	}
+	defer controlPlane.Stop()
+	install := exec.Command(programs["kubectl"], "--kubeconfig", controlPlane.Kubeconfig, "--cache-dir", dir, "create", "--validate=false", "--kustomize", "../../deploy")
+	if out, err := install.CombinedOutput(); err != nil {
+		return fmt.Errorf("install the manifests: %w\n%s", err, out)
+	}
+	m.Run()
+	return nil
+}

@@ -1,0 +1,172 @@
+package failover_test
+
+import (
+	"slices"
+
+	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/vmdk-csi/vmdk-csi/pkg/failover"
+	"github.com/vmdk-csi/vmdk-csi/pkg/vsphere"
+	"github.com/vmdk-csi/vmdk-csi/tests/simulator"
+)
+
+// A pod has one volume. Its claim, PersistentVolume and VolumeAttachment have its name.
+type pod struct {
+	name, node, volume string
+	uid                types.UID
+}
+
+func ofStatefulSet(p *corev1.Pod) { p.OwnerReferences[0].Kind = "StatefulSet" }
+
+func annotated(value string) func(*corev1.Pod) {
+	return func(p *corev1.Pod) { p.Annotations = map[string]string{failover.SettingKey: value} }
+}
+
+func tolerant(p *corev1.Pod) {
+	p.Spec.Tolerations = []corev1.Toleration{{Key: corev1.TaintNodeOutOfService, Operator: corev1.TolerationOpExists}}
+}
+
+func withNFS(p *corev1.Pod) {
+	p.Spec.Volumes = append(p.Spec.Volumes, corev1.Volume{Name: "nfs", VolumeSource: corev1.VolumeSource{
+		CSI: &corev1.CSIVolumeSource{Driver: "nfs.csi.k8s.io"},
+	}})
+}
+
+func (w *world) addDisk(name string) string {
+	disk, err := w.sim.AddDisk(simulator.DiskSpec{Name: name, KeepAfterDeleteVM: true})
+	w.must(err)
+	return disk.ID
+}
+
+// addPod runs a ReplicaSet's pod on a node, with its volume attached and mounted. It needs a controller.
+func (w *world) addPod(node, name string, edits ...func(*corev1.Pod)) *pod {
+	ctx := w.t.Context()
+	p := &pod{name: w.name + "-" + name, node: node, volume: w.addDisk(name)}
+	size := corev1.ResourceList{corev1.ResourceStorage: resource.MustParse("1Gi")}
+	modes := []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOnce}
+	w.created(w.kube.CoreV1().PersistentVolumes().Create(ctx, &corev1.PersistentVolume{ObjectMeta: w.meta(p.name), Spec: corev1.PersistentVolumeSpec{
+		Capacity: size, AccessModes: modes,
+		PersistentVolumeSource: corev1.PersistentVolumeSource{CSI: &corev1.CSIPersistentVolumeSource{Driver: w.driver, VolumeHandle: p.volume}},
+	}}, metav1.CreateOptions{}))
+	w.created(w.kube.CoreV1().PersistentVolumeClaims(w.name).Create(ctx, &corev1.PersistentVolumeClaim{ObjectMeta: w.meta(p.name), Spec: corev1.PersistentVolumeClaimSpec{
+		VolumeName: p.name, AccessModes: modes, Resources: corev1.VolumeResourceRequirements{Requests: size},
+	}}, metav1.CreateOptions{}))
+	w.createPod(p, edits...)
+
+	attachment := &storagev1.VolumeAttachment{ObjectMeta: w.meta(p.name), Spec: storagev1.VolumeAttachmentSpec{
+		Attacher: w.driver, NodeName: node, Source: storagev1.VolumeAttachmentSource{PersistentVolumeName: &p.name},
+	}}
+	attachment.Annotations = map[string]string{"csi.alpha.kubernetes.io/node-id": w.ids[node]}
+	w.created(w.kube.StorageV1().VolumeAttachments().Create(ctx, attachment, metav1.CreateOptions{}))
+	w.must(w.publish(p.volume, node))
+	w.editStatus(node, func(s *corev1.NodeStatus) { s.VolumesInUse = append(s.VolumesInUse, w.inUseName(p)) })
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.pods = append(w.pods, p)
+	return p
+}
+
+func (w *world) createPod(p *pod, edits ...func(*corev1.Pod)) {
+	object := &corev1.Pod{ObjectMeta: w.meta(p.name), Spec: corev1.PodSpec{
+		NodeName: p.node, Containers: []corev1.Container{{Name: "app", Image: "app"}},
+		Volumes: []corev1.Volume{{Name: "data", VolumeSource: corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: p.name}}}},
+	}}
+	object.OwnerReferences = []metav1.OwnerReference{{APIVersion: "apps/v1", Kind: "ReplicaSet", Name: "owner", UID: "owner", Controller: new(true)}}
+	for _, edit := range edits {
+		edit(object)
+	}
+	object, err := w.kube.CoreV1().Pods(w.name).Create(w.t.Context(), object, metav1.CreateOptions{})
+	w.must(err)
+	p.uid = object.UID
+}
+
+func (w *world) inUseName(p *pod) corev1.UniqueVolumeName {
+	return corev1.UniqueVolumeName("kubernetes.io/csi/" + w.driver + "^" + p.volume)
+}
+
+func (w *world) publish(volume, node string) error {
+	_, err := w.controller.vc.Attach(w.t.Context(), volume, w.ids[node], vsphere.Persistent)
+	return err
+}
+
+func (w *world) unpublish(p *pod) error {
+	return w.controller.vc.Detach(w.t.Context(), p.volume, w.ids[p.node])
+}
+
+// evict deletes pods as the taint manager does, with a grace period of a second.
+func (w *world) evict(pods ...*pod) {
+	for _, p := range pods {
+		w.must(w.kube.CoreV1().Pods(w.name).Delete(w.t.Context(), p.name, *metav1.NewDeleteOptions(1)))
+	}
+}
+
+func (w *world) exists(p *pod) bool {
+	object, err := w.kube.CoreV1().Pods(w.name).Get(w.t.Context(), p.name, metav1.GetOptions{})
+	if apierrors.IsNotFound(err) {
+		return false
+	}
+	w.must(err)
+	return object.UID == p.uid
+}
+
+func (w *world) onItsVM(p *pod) bool {
+	vm := w.sim.VM(p.node)
+	return vm.Registered && slices.Contains(vm.DiskIDs(), p.volume)
+}
+
+// waitReleased waits until the attach/detach controller would detach a pod's volume at once.
+func (w *world) waitReleased(p *pod) {
+	w.t.Helper()
+	w.eventually(p.name+" is deleted", func() bool { return !w.exists(p) })
+	w.eventually("Kubernetes would let go of the volume of "+p.name, func() bool {
+		node, err := w.kube.CoreV1().Nodes().Get(w.t.Context(), p.node, metav1.GetOptions{})
+		if apierrors.IsNotFound(err) {
+			_, err := w.kube.StorageV1().VolumeAttachments().Get(w.t.Context(), p.name, metav1.GetOptions{})
+			return apierrors.IsNotFound(err)
+		}
+		w.must(err)
+		return !slices.Contains(node.Status.VolumesInUse, w.inUseName(p))
+	})
+}
+
+// detach is the part of the attach/detach controller and the attacher.
+func (w *world) detach(p *pod) {
+	w.t.Helper()
+	w.must(w.unpublish(p))
+	if err := w.kube.StorageV1().VolumeAttachments().Delete(w.t.Context(), p.name, metav1.DeleteOptions{}); !apierrors.IsNotFound(err) {
+		w.must(err)
+	}
+}
+
+// requireMoves waits until failover has released the pods, and takes their volumes to the spare node as Kubernetes would.
+func (w *world) requireMoves(pods ...*pod) {
+	w.t.Helper()
+	for _, p := range pods {
+		w.waitReleased(p)
+		w.detach(p)
+		w.must(w.publish(p.volume, w.spare))
+		require.Contains(w.t, w.sim.VM(w.spare).DiskIDs(), p.volume)
+	}
+}
+
+func (w *world) requireStays(pods ...*pod) {
+	w.t.Helper()
+	for _, p := range pods {
+		require.True(w.t, w.exists(p), "%s was deleted", p.name)
+		require.Contains(w.t, w.sim.VM(p.node).DiskIDs(), p.volume, "%s lost its disk", p.name)
+		require.Contains(w.t, w.node(p.node).Status.VolumesInUse, w.inUseName(p))
+	}
+}
+
+// requireUntouched requires that failover has not even begun on a pod's node.
+func (w *world) requireUntouched(p *pod) {
+	w.t.Helper()
+	w.requireStays(p)
+	require.Empty(w.t, slices.DeleteFunc(w.stepsOn(p.node), func(s string) bool { return s == "mark" }))
+}

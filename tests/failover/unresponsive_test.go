@@ -1,0 +1,154 @@
+package failover_test
+
+import (
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"github.com/vmware/govmomi/vim25/types"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/vmdk-csi/vmdk-csi/pkg/failover"
+	"github.com/vmdk-csi/vmdk-csi/pkg/vsphere"
+)
+
+func runningUnder(t *testing.T, mode failover.Mode, delay time.Duration) (*world, *pod) {
+	w := newWorld(t)
+	w.policy.Unresponsive, w.policy.PowerOffDelay = mode, delay
+	w.start()
+	return w, w.addPod(w.lost, "app")
+}
+
+func TestDetachTakesOnlyEvictedPodsThatMayRunTwice(t *testing.T) {
+	w, replaced := running(t)
+	optedIn := w.addPod(w.lost, "opted-in", ofStatefulSet, annotated("true"))
+	stateful, optedOut := w.addPod(w.lost, "stateful", ofStatefulSet), w.addPod(w.lost, "opted-out", annotated("false"))
+	staysPut, mixed := w.addPod(w.lost, "tolerant", tolerant), w.addPod(w.lost, "mixed", withNFS)
+	notEvicted := w.addPod(w.lost, "not-evicted")
+	w.silence(w.lost)
+	w.waitEvent(replaced.name, "FailoverHeldAwaitingEviction")
+	w.requireUntouched(replaced)
+
+	w.evict(stateful, optedOut, staysPut, mixed, replaced, optedIn)
+	w.requireMoves(replaced, optedIn)
+	for p, reason := range map[*pod]string{
+		stateful: "PodNotOptedIn", optedOut: "OptedOut", staysPut: "OptedOut", mixed: "OtherStorage", notEvicted: "AwaitingEviction",
+	} {
+		w.waitEvent(p.name, "FailoverHeld"+reason)
+		w.requireStays(p)
+	}
+	assert.NotContains(t, w.stepsOn(w.lost), "out-of-service")
+
+	w.must(w.sim.PowerOff(w.lost))
+	w.requireMoves(stateful, optedOut, mixed, notEvicted)
+	w.requireStays(staysPut)
+}
+
+func TestDetachResumesAfterEachStep(t *testing.T) {
+	t.Parallel()
+	for _, moment := range after(unresponsiveSteps) {
+		t.Run(moment, func(t *testing.T) {
+			w, p := running(t)
+			killed := w.at(moment, w.controller.kill)
+			w.silence(w.lost)
+			w.evict(p)
+			killed()
+			w.restart()
+			w.requireMoves(p)
+			assert.Equal(t, unresponsiveSteps, w.stepsOn(w.lost))
+			w.kubeletReports(w.lost)
+			w.waitClean(w.lost)
+		})
+	}
+}
+
+func TestKubeletBackBeforeTheRemovalKeepsItsDisk(t *testing.T) {
+	w, p := running(t)
+	race := w.at("after fence", func() { w.kubeletReports(w.lost, p) })
+	w.silence(w.lost)
+	w.evict(p)
+	race()
+	w.waitEvent(w.lost, "FailoverCancel")
+	w.waitClean(w.lost)
+	w.requireStays(p)
+}
+
+func TestKubeletBackAfterTheRemovalGetsNoPodUntilItHasUnmounted(t *testing.T) {
+	w, p := running(t)
+	race := w.at("after delete-pod", func() { w.kubeletReports(w.lost, p) })
+	w.silence(w.lost)
+	w.evict(p)
+	race()
+	// Kubelet has listed the volume again, which must not hold up the detach.
+	w.waitReleased(p)
+	w.detach(p)
+	w.kubeletReports(w.lost, p)
+	w.requireOtherNodeFailsOver()
+	require.True(t, hasTaint(w.node(w.lost), failover.FencedTaint))
+	require.ErrorIs(t, w.publish(p.volume, w.lost), vsphere.ErrUnavailable)
+
+	w.kubeletReports(w.lost)
+	w.waitClean(w.lost)
+	w.must(w.publish(p.volume, w.lost))
+}
+
+func TestPowerOffModeMovesAnyPodOnceTheVMIsOff(t *testing.T) {
+	w, p := runningUnder(t, failover.PowerOff, time.Second)
+	killed := w.at("after power-off", w.controller.kill)
+	w.silence(w.lost)
+	killed()
+	w.restart()
+	w.requireMoves(p)
+	assert.Equal(t, append([]string{"power-off"}, poweredOffSteps...), w.stepsOn(w.lost))
+	w.rejoin(w.lost)
+}
+
+func TestPowerOffModeWaitsOutItsDelay(t *testing.T) {
+	w, p := runningUnder(t, failover.PowerOff, time.Hour)
+	w.silence(w.lost)
+	w.waitHeld("PowerOffDelay")
+	w.kubeletReports(w.lost, p)
+	w.eventually("the hold ends", func() bool { return w.controller.metric("held_nodes", "PowerOffDelay") == 0 })
+	w.requireUntouched(p)
+}
+
+func TestPowerOffModeSparesABootingVM(t *testing.T) {
+	w, p := runningUnder(t, failover.PowerOff, 0)
+	w.must(w.sim.Reset(w.lost))
+	w.editStatus(w.lost, func(s *corev1.NodeStatus) {
+		s.Conditions = readyCondition(corev1.ConditionUnknown)
+		s.Conditions[0].LastHeartbeatTime.Time = time.Now().Add(-time.Minute)
+		s.Conditions[0].LastTransitionTime.Time = time.Now().Add(time.Second)
+	})
+	w.waitHeld("PowerOffDelay")
+	w.requireOtherNodeFailsOver()
+	w.requireUntouched(p)
+}
+
+func TestWaitModeLeavesARunningVMAlone(t *testing.T) {
+	w, p := runningUnder(t, failover.Wait, 0)
+	w.evict(p)
+	w.silence(w.lost)
+	w.waitHeld("WaitMode")
+	w.requireUntouched(p)
+	w.must(w.sim.PowerOff(w.lost))
+	w.requireMoves(p)
+}
+
+func TestSuspendedVMIsLeftAloneUnderDetach(t *testing.T) {
+	w, p := running(t)
+	w.must(w.sim.Suspend(w.lost))
+	w.evict(p)
+	w.silence(w.lost)
+	w.waitHeld("VMSuspended")
+	w.requireUntouched(p)
+}
+
+func TestSuspendedVMIsPoweredOffUnderPowerOff(t *testing.T) {
+	w, p := runningUnder(t, failover.PowerOff, 0)
+	w.must(w.sim.Suspend(w.lost))
+	w.silence(w.lost)
+	w.requireMoves(p)
+	assert.Equal(t, types.VirtualMachinePowerStatePoweredOff, w.sim.VM(w.lost).Power)
+}

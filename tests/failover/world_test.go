@@ -1,0 +1,238 @@
+package failover_test
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	coordinationv1 "k8s.io/api/coordination/v1"
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/util/retry"
+
+	"github.com/vmdk-csi/vmdk-csi/pkg/failover"
+	"github.com/vmdk-csi/vmdk-csi/tests/simulator"
+)
+
+const (
+	patience = 90 * time.Second
+	// worldLabel keeps apart the clusters that share the API server.
+	worldLabel = "world"
+)
+
+var worlds atomic.Int32
+
+// A world is one test's cluster of three nodes, with a vCenter and a driver name of its own.
+// Its VMs are on host-1 to host-3, and have the names of their Nodes.
+type world struct {
+	t            *testing.T
+	name, driver string
+	sim          *simulator.Sim
+	kube         kubernetes.Interface
+	// Most tests lose the first node, and move its pods to the second.
+	lost, spare, third string
+	ids                map[string]string // by node name
+	policy             failover.Policy
+	leaseDuration      time.Duration
+	// controller is the replica that was started last.
+	controller *replica
+
+	mu    sync.Mutex
+	pods  []*pod
+	steps []step
+	hooks map[string]func()
+}
+
+func newWorld(t *testing.T) *world {
+	t.Parallel()
+	name := fmt.Sprintf("w%d", worlds.Add(1))
+	w := &world{
+		t: t, name: name, driver: name + ".csi.vmdk.dev", kube: controlPlane.Client, sim: simulator.New(t, simulator.Options{}),
+		lost: name + "-lost", spare: name + "-spare", third: name + "-third", ids: map[string]string{}, hooks: map[string]func(){},
+		policy: failover.Policy{Enabled: true, Unresponsive: failover.Detach}, leaseDuration: patience,
+	}
+	t.Cleanup(func() {
+		if t.Failed() {
+			t.Logf("steps: %v\nevents of %s:\n%s", w.stepsOn(w.lost), w.lost, strings.Join(w.events(w.lost), "\n"))
+		}
+	})
+	w.created(w.kube.CoreV1().Namespaces().Create(t.Context(), &corev1.Namespace{ObjectMeta: w.meta(name)}, metav1.CreateOptions{}))
+	w.created(w.kube.StorageV1().CSIDrivers().Create(t.Context(), &storagev1.CSIDriver{ObjectMeta: w.meta(w.driver)}, metav1.CreateOptions{}))
+	for i, node := range []string{w.lost, w.spare, w.third} {
+		w.addVM(node, fmt.Sprintf("host-%d", i+1))
+		w.register(node)
+	}
+	return w
+}
+
+func (w *world) meta(name string) metav1.ObjectMeta {
+	return metav1.ObjectMeta{Name: name, Labels: map[string]string{worldLabel: w.name}}
+}
+
+func (w *world) must(err error) {
+	w.t.Helper()
+	require.NoError(w.t, err)
+}
+
+func (w *world) created(_ metav1.Object, err error) {
+	w.t.Helper()
+	require.NoError(w.t, err)
+}
+
+func (w *world) eventually(what string, holds func() bool) {
+	w.t.Helper()
+	for deadline := time.Now().Add(patience); !holds(); time.Sleep(100 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			w.t.Fatalf("waited %s until %s", patience, what)
+		}
+	}
+}
+
+func (w *world) addVM(name, host string) {
+	vm, err := w.sim.AddVM(simulator.VMSpec{Name: name, Host: host})
+	w.must(err)
+	w.ids[name] = vm.UUID
+}
+
+// register is what kubelet and the node plugin do on a node that the cluster does not know.
+func (w *world) register(name string) {
+	node := &corev1.Node{ObjectMeta: w.meta(name), Status: corev1.NodeStatus{
+		NodeInfo: corev1.NodeSystemInfo{SystemUUID: w.ids[name]}, Conditions: readyCondition(corev1.ConditionTrue),
+	}}
+	w.created(w.kube.CoreV1().Nodes().Create(w.t.Context(), node, metav1.CreateOptions{}))
+	w.registerPlugin(name)
+}
+
+func (w *world) registerPlugin(name string) {
+	w.created(w.kube.StorageV1().CSINodes().Create(w.t.Context(), &storagev1.CSINode{
+		ObjectMeta: w.meta(name), Spec: storagev1.CSINodeSpec{Drivers: []storagev1.CSINodeDriver{{Name: w.driver, NodeID: w.ids[name]}}},
+	}, metav1.CreateOptions{}))
+}
+
+func (w *world) deleteNode(name string) {
+	w.must(w.kube.CoreV1().Nodes().Delete(w.t.Context(), name, metav1.DeleteOptions{}))
+}
+
+func (w *world) deleteCSINode(name string) {
+	w.must(w.kube.StorageV1().CSINodes().Delete(w.t.Context(), name, metav1.DeleteOptions{}))
+}
+
+func readyCondition(status corev1.ConditionStatus) []corev1.NodeCondition {
+	// The API server drops the fraction of a second, which must not put the heartbeat before the VM's boot.
+	return []corev1.NodeCondition{{
+		Type: corev1.NodeReady, Status: status, LastTransitionTime: metav1.Now(), LastHeartbeatTime: metav1.NewTime(time.Now().Add(time.Second)),
+	}}
+}
+
+func (w *world) node(name string) *corev1.Node {
+	w.t.Helper()
+	node, err := w.kube.CoreV1().Nodes().Get(w.t.Context(), name, metav1.GetOptions{})
+	w.must(err)
+	return node
+}
+
+func (w *world) editNode(name string, edit func(*corev1.Node)) {
+	w.must(retry.RetryOnConflict(retry.DefaultBackoff, func() error {
+		node := w.node(name)
+		edit(node)
+		_, err := w.kube.CoreV1().Nodes().Update(w.t.Context(), node, metav1.UpdateOptions{})
+		return err
+	}))
+}
+
+func (w *world) editStatus(name string, edit func(*corev1.NodeStatus)) {
+	w.must(retry.RetryOnConflict(retry.DefaultBackoff, func() error {
+		node := w.node(name)
+		edit(&node.Status)
+		_, err := w.kube.CoreV1().Nodes().UpdateStatus(w.t.Context(), node, metav1.UpdateOptions{})
+		return err
+	}))
+}
+
+// silence is the node controller's finding that kubelet has stopped.
+func (w *world) silence(name string) {
+	w.editStatus(name, func(s *corev1.NodeStatus) { s.Conditions = readyCondition(corev1.ConditionUnknown) })
+}
+
+// kubeletReports writes a Ready status in which the volumes of these pods are in use.
+func (w *world) kubeletReports(name string, mounted ...*pod) {
+	w.editStatus(name, func(s *corev1.NodeStatus) {
+		s.Conditions, s.VolumesInUse, s.NodeInfo.SystemUUID = readyCondition(corev1.ConditionTrue), nil, w.ids[name]
+		for _, p := range mounted {
+			s.VolumesInUse = append(s.VolumesInUse, w.inUseName(p))
+		}
+	})
+}
+
+// renewLease gives a node a Lease as kubelet has just renewed it.
+func (w *world) renewLease(name string, duration time.Duration) {
+	w.created(w.kube.CoordinationV1().Leases(corev1.NamespaceNodeLease).Create(w.t.Context(), &coordinationv1.Lease{
+		ObjectMeta: w.meta(name),
+		Spec:       coordinationv1.LeaseSpec{RenewTime: new(metav1.NowMicro()), LeaseDurationSeconds: new(int32(duration.Seconds()))},
+	}, metav1.CreateOptions{}))
+}
+
+func (w *world) setPaused(paused bool) {
+	driver, err := w.kube.StorageV1().CSIDrivers().Get(w.t.Context(), w.driver, metav1.GetOptions{})
+	w.must(err)
+	if driver.Annotations = nil; paused {
+		driver.Annotations = map[string]string{failover.SettingKey: "paused"}
+	}
+	w.created(w.kube.StorageV1().CSIDrivers().Update(w.t.Context(), driver, metav1.UpdateOptions{}))
+}
+
+var operatorsTaint = corev1.Taint{Key: corev1.TaintNodeOutOfService, Value: "nodeshutdown", Effect: corev1.TaintEffectNoExecute}
+
+func (w *world) taint(name string, taint corev1.Taint) {
+	w.editNode(name, func(n *corev1.Node) { n.Spec.Taints = append(n.Spec.Taints, taint) })
+}
+
+func hasTaint(node *corev1.Node, key string) bool {
+	return slices.ContainsFunc(node.Spec.Taints, func(t corev1.Taint) bool { return t.Key == key })
+}
+
+// events gives each Event about an object as "reason: message".
+func (w *world) events(name string) (lines []string) {
+	events, err := w.kube.CoreV1().Events("").List(context.Background(), metav1.ListOptions{FieldSelector: "involvedObject.name=" + name})
+	assert.NoError(w.t, err)
+	for _, e := range events.Items {
+		lines = append(lines, e.Reason+": "+e.Message)
+	}
+	return lines
+}
+
+// waitEvent waits for an Event that has all of the words.
+func (w *world) waitEvent(name string, words ...string) {
+	w.t.Helper()
+	w.eventually(fmt.Sprintf("%s has an Event with %q", name, words), func() bool {
+		return slices.ContainsFunc(w.events(name), func(line string) bool {
+			return !slices.ContainsFunc(words, func(word string) bool { return !strings.Contains(line, word) })
+		})
+	})
+}
+
+// waitClean waits until a Node has nothing of ours.
+func (w *world) waitClean(name string) {
+	w.t.Helper()
+	w.eventually(name+" has lost our taints and annotations", func() bool {
+		node := w.node(name)
+		return len(node.Spec.Taints) == 0 && len(node.Annotations) == 0
+	})
+}
+
+// rejoin boots a VM, which fails if it still lists a disk that another has.
+func (w *world) rejoin(name string) {
+	w.t.Helper()
+	w.must(w.sim.PowerOn(name))
+	w.kubeletReports(name)
+	w.waitClean(name)
+}
