@@ -95,6 +95,17 @@ func TestStaleRemoveHitsAnotherDiskUnlessItHasAChangeVersion(t *testing.T) {
 	assert.Empty(t, vc.VM("node-1").Disks)
 }
 
+func TestChangeVersionAndConsumerIDCanBeLeftOut(t *testing.T) {
+	vc := start(t, assuming(simulator.Assumptions{IgnoreChangeVersion: true, NoConsumerID: true}))
+	d := vc.create("a")
+	spec := types.VirtualMachineConfigSpec{ChangeVersion: "stale", DeviceChange: []types.BaseVirtualDeviceConfigSpec{add(d, 1)}}
+	vc.ok(vc.wait(vc.vm("node-1").Reconfigure(vc.ctx, spec)))
+	fcd, err := vc.fcds.Retrieve(vc.ctx, vc.store, d.ID)
+	vc.ok(err)
+	assert.Empty(t, fcd.Config.ConsumerId)
+	assert.Len(t, vc.associations(d), 1)
+}
+
 func TestEmptyReconfigureMovesTheChangeVersion(t *testing.T) {
 	bothWays(t, simulator.Assumptions{EmptyReconfigureKeepsVersion: true}, func(vc *vcenter, flipped bool) {
 		before := vc.VM("node-1").ChangeVersion

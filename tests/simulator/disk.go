@@ -122,6 +122,9 @@ func (s *Sim) diskChanged(d *disk) {
 	s.catalog.put(d)
 	for _, v := range d.holders {
 		s.touch(&v.object)
+		for _, sn := range v.snapshots {
+			s.touch(&sn.object)
+		}
 	}
 }
 

@@ -205,7 +205,7 @@ func (s *Sim) moveVM(v *vm, toHost string) error {
 		}
 	}
 	s.touch(&v.host.object)
-	s.touch(&h.object)
+	s.treeChanged(&h.entity)
 	v.host = h
 	return nil
 }
