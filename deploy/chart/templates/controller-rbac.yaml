@@ -31,7 +31,7 @@ rules:
   # The driver: failover's taints and records, and zone labels.
   - apiGroups: [""]
     resources: [nodes]
-    verbs: [patch, update]
+    verbs: [patch]
   # Failover: releasing a fenced pod and its volumes. A fence is finished even after failover is turned off.
   - apiGroups: [""]
     resources: [nodes/status]

@@ -70,7 +70,11 @@ spec:
         {{- end }}
       {{- with $values.topologySpreadConstraints }}
       topologySpreadConstraints:
-        {{- toYaml . | nindent 8 }}
+        {{- /* A constraint without a selector would match no pod. */}}
+        {{- $ours := dict "matchLabels" (include "vmdk-csi.selector" $this | fromYaml) }}
+        {{- range . }}
+        {{- list (set (deepCopy .) "labelSelector" (.labelSelector | default $ours)) | toYaml | nindent 8 }}
+        {{- end }}
       {{- end }}
       containers:
         - {{ include "vmdk-csi.container" $this | indent 10 | trim }}
