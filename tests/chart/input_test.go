@@ -98,7 +98,7 @@ func TestUsersTextStaysText(t *testing.T) {
 			for _, path := range []string{
 				".metadata.labels.text", ".spec.template.metadata.labels.own", ".spec.template.metadata.annotations.text",
 				pod + ".priorityClassName", pod + ".nodeSelector.text", pod + ".tolerations[-1:].value", pod + ".volumes[-1:].name",
-				plugin + ".args[-1:]", plugin + ".env[-1:].value", plugin + ".volumeMounts[-1:].name",
+				driverContainer + ".args[-1:]", driverContainer + ".env[-1:].value", driverContainer + ".volumeMounts[-1:].name",
 			} {
 				inPod[path] = text
 			}
@@ -133,7 +133,7 @@ storageClasses: [{name: "1e3"}]`)
 		"DaemonSet/no-node": {
 			`.spec.template.metadata.labels.app\.kubernetes\.io/name`: "no",
 			pod + ".volumes[*].hostPath.path":                         dir + " /dev " + dir,
-			plugin + ".args[2]":                                       "--registration-dir=" + dir + "/plugins_registry",
+			driverContainer + ".args[2]":                              "--registration-dir=" + dir + "/plugins_registry",
 		},
 	})
 }

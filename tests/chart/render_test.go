@@ -116,4 +116,4 @@ const pod = ".spec.template.spec"
 
 func container(name string) string { return pod + `.containers[?(@.name=="` + name + `")]` }
 
-var plugin = container("vmdk-csi")
+var driverContainer = container("vmdk-csi")
