@@ -28,6 +28,7 @@ type index struct {
 	mu      sync.Mutex
 	entries map[string]indexEntry
 	byName  map[string][]string
+	denied  []ref // the datastores that refused the last scan, for want of the privilege to make disks
 }
 
 type indexEntry struct {
@@ -93,6 +94,12 @@ func (x *index) has(id string) bool {
 	return ok
 }
 
+func (x *index) deniedDatastores() []ref {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	return x.denied
+}
+
 func (x *index) named(name string) []string {
 	x.mu.Lock()
 	defer x.mu.Unlock()
@@ -121,10 +128,13 @@ func (c *Client) scan(ctx context.Context, w *watch, since time.Time) error {
 		return nil
 	}
 	began := time.Now()
-	listed, answered, err := w.listDisks(ctx)
+	listed, answered, denied, err := w.listDisks(ctx)
 	if err != nil {
 		return err
 	}
+	x.mu.Lock()
+	x.denied = denied
+	x.mu.Unlock()
 	for id, datastore := range listed {
 		c.hints.update(id, func(h *hint) { h.datastore = datastore })
 	}
@@ -135,11 +145,10 @@ func (c *Client) scan(ctx context.Context, w *watch, since time.Time) error {
 	return nil
 }
 
-// listDisks returns the datastore of each disk, and the datastores that it asked.
-func (w *watch) listDisks(ctx context.Context) (map[string]ref, []ref, error) {
+// listDisks returns the datastore of each disk, and the datastores that answered or refused.
+func (w *watch) listDisks(ctx context.Context) (listed map[string]ref, answered, denied []ref, _ error) {
 	var mu sync.Mutex
-	var answered []ref
-	listed := map[string]ref{}
+	listed = map[string]ref{}
 	group, ctx := errgroup.WithContext(ctx)
 	for _, store := range w.allDatastores() {
 		if !store.accessible {
@@ -147,14 +156,15 @@ func (w *watch) listDisks(ctx context.Context) (map[string]ref, []ref, error) {
 		}
 		group.Go(func() error {
 			res, err := methods.ListVStorageObject(ctx, w.vim, &types.ListVStorageObject{This: w.diskManager(), Datastore: store.ref})
+			mu.Lock()
+			defer mu.Unlock()
 			if hasFault(err, &types.NoPermission{}) {
+				denied = append(denied, store.ref)
 				return nil // we cannot have made a disk there either
 			}
 			if err != nil {
 				return unavailable("listing the disks on datastore "+store.name, err)
 			}
-			mu.Lock()
-			defer mu.Unlock()
 			answered = append(answered, store.ref)
 			for _, id := range res.Returnval {
 				listed[strings.ToLower(id.Id)] = store.ref
@@ -163,7 +173,7 @@ func (w *watch) listDisks(ctx context.Context) (map[string]ref, []ref, error) {
 		})
 	}
 	err := group.Wait()
-	return listed, answered, err
+	return listed, answered, denied, err
 }
 
 // reconcile drops the disks that their datastore no longer lists, and returns those to ask about.

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/vmware/govmomi/vim25/types"
 )
@@ -36,6 +37,7 @@ type candidate struct {
 	reach      int
 	mounted    bool // for any of those nodes, even if it does not work now
 	fitsPolicy bool
+	denied     bool  // to the account, which sees every datastore but may have its role on only some
 	reserved   int64 // by volumes that are being made
 }
 
@@ -62,7 +64,7 @@ func sift(candidates []candidate, want Placement, n need) (fit []candidate, reas
 	}
 	// A local datastore must not stand in for a shared one that is full: its volume could not move.
 	sharedOnly := !want.namesDatastore() && slices.ContainsFunc(named, func(c candidate) bool {
-		return c.fitsPolicy && c.mounted && len(c.mounts) > 1
+		return c.fitsPolicy && !c.denied && c.mounted && len(c.mounts) > 1
 	})
 	for _, c := range named {
 		reason := c.refuses(n.on(c.ref), c.reserved)
@@ -70,6 +72,8 @@ func sift(candidates []candidate, want Placement, n need) (fit []candidate, reas
 		case !c.accessible:
 		case !c.fitsPolicy:
 			reason = fmt.Sprintf("does not fit storage policy %q", want.Policy)
+		case c.denied:
+			reason = "does not grant the vCenter account Datastore.FileManagement"
 		case c.reach == 0:
 			reason = "is reached by no node"
 		case sharedOnly && len(c.mounts) == 1:
@@ -128,6 +132,7 @@ type survey struct {
 	*watch
 	policy *policy
 	nodes  []*machine
+	denied []ref
 }
 
 func (c *Client) survey(ctx context.Context, w *watch, want Placement) (survey, error) {
@@ -135,11 +140,14 @@ func (c *Client) survey(ctx context.Context, w *watch, want Placement) (survey, 
 	if err != nil {
 		return survey{}, err
 	}
+	if err := c.scan(ctx, w, time.Time{}); err != nil {
+		return survey{}, err
+	}
 	nodes, err := c.allNodes(ctx, w)
 	if c.opts.Nodes == nil {
 		nodes = nil // those that calls have named so far are no sample of the cluster
 	}
-	return survey{w, p, nodes}, err
+	return survey{w, p, nodes, c.index.deniedDatastores()}, err
 }
 
 // candidates rates the datastores for the nodes of a zone. The zero Zone is the whole cluster.
@@ -153,6 +161,7 @@ func (s survey) candidates(zone Zone, reserved map[ref]int64) []candidate {
 	var all []candidate
 	for _, store := range s.allDatastores() {
 		c := candidate{datastore: store, fitsPolicy: s.policy.admits(store.ref), reserved: reserved[store.ref]}
+		c.denied = slices.Contains(s.denied, store.ref)
 		if store.parent.Type == "StoragePod" {
 			c.cluster = s.nameOf(store.parent)
 		}
@@ -228,6 +237,9 @@ func (c *Client) place(ctx context.Context, w *watch, spec VolumeSpec, n need) (
 	defer r.mu.Unlock()
 	store, err := s.choose(spec.Placement, n, r.bytes)
 	if err != nil {
+		if len(s.denied) > 0 {
+			c.journal.disclaim(ref{}) // the retry scans again, and so sees a role that was granted meanwhile
+		}
 		return nil, fmt.Errorf("placing volume %q: %w", spec.Name, err)
 	}
 	if r.bytes == nil {
