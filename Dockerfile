@@ -2,14 +2,12 @@
 ARG BASE=docker.io/library/debian:trixie-slim
 FROM ${BASE}
 
-# mount drops kubelet's SELinux "context" option unless /etc/selinux/config exists, whatever it holds.
+# The node plugin runs blkid and the ext and xfs tools. It mounts through the system call.
 RUN apt-get update \
     && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends \
-        ca-certificates e2fsprogs mount util-linux xfsprogs \
+        ca-certificates e2fsprogs util-linux xfsprogs \
     && apt-get clean \
-    && rm -rf /var/lib/apt/lists/* \
-    && mkdir -p /etc/selinux \
-    && touch /etc/selinux/config
+    && rm -rf /var/lib/apt/lists/*
 
 ARG BINARY=bin/vmdk-csi
 COPY ${BINARY} /usr/local/bin/vmdk-csi
