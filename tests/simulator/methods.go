@@ -25,7 +25,7 @@ func returning[Request, Result any](handler func(*Sim, *call, *Request) (Result,
 		value, err := handler(s, c, request)
 		if polymorphic {
 			return struct {
-				Value Result `xml:"returnval,typeattr"`
+				Value Result `xml:"returnval,typeattr"` //nolint:staticcheck // The option belongs to the XML encoder in govmomi.
 			}{value}, err
 		}
 		return struct {
