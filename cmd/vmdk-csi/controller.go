@@ -70,6 +70,10 @@ func (f *controllerFlags) run(ctx context.Context) error {
 		return errors.New("--topology-keys needs Kubernetes, whose Nodes have the labels: run in a pod, or give --kubeconfig")
 	}
 
+	if len(cfg.TopologyCategories) > 0 && !f.serve.Topology {
+		klog.InfoS("Volumes have no zones: the configuration file has topology-categories, but --topology-keys does not list their labels")
+	}
+
 	var service controller.Options
 	var labeler *cluster.Labeler
 	var watcher *failover.Controller
