@@ -48,15 +48,17 @@ func BenchmarkStageAndPublish(b *testing.B) {
 			}
 			b.ReportMetric(staging.Seconds()*1000/float64(b.N), "stage-ms")
 			b.ReportMetric(publishing.Seconds()*1000/float64(b.N), "publish-ms")
-			b.ReportMetric(peakMiB(b, pid), "peak-RSS-MiB")
+			b.ReportMetric(memoryMiB(b, pid, "VmHWM:"), "peak-RSS-MiB")
+			// The rest is the binary's own pages, which the kernel can drop.
+			b.ReportMetric(memoryMiB(b, pid, "RssAnon:"), "anon-RSS-MiB")
 		})
 	}
 }
 
-func peakMiB(b *testing.B, pid int) float64 {
+func memoryMiB(b *testing.B, pid int, name string) float64 {
 	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
 	require.NoError(b, err)
-	_, field, _ := strings.Cut(string(status), "VmHWM:")
+	_, field, _ := strings.Cut(string(status), name)
 	var kib float64
 	_, err = fmt.Sscan(field, &kib)
 	require.NoError(b, err)

@@ -83,21 +83,32 @@ func parseUnitSerial(page []byte) (string, bool) {
 }
 
 // attribute is "" for one that is missing or unreadable, as wwid is without disk.EnableUUID.
+// Every stage reads one of each disk, so this takes three system calls where os.ReadFile takes about ten.
 func attribute(dir, name string) string {
-	content, _ := os.ReadFile(filepath.Join(dir, name))
-	return string(content)
+	fd, err := unix.Open(dir+"/"+name, unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return ""
+	}
+	defer func() { _ = unix.Close(fd) }()
+	var content [512]byte
+	n, _ := unix.Read(fd, content[:])
+	return string(content[:max(n, 0)])
+}
+
+// identity is "" for a device that shows none.
+func identity(dir string) string {
+	uuid, ok := parseWWID(attribute(dir, "device/wwid"))
+	if !ok {
+		uuid, _ = parseUnitSerial([]byte(attribute(dir, "device/vpd_pg80")))
+	}
+	return uuid
 }
 
 // readDisk reports false for a device that has no identity, or that the kernel has given up on.
 func readDisk(dir, name string) (disk, bool) {
-	uuid, ok := parseWWID(attribute(dir, "device/wwid"))
-	if !ok {
-		if uuid, ok = parseUnitSerial([]byte(attribute(dir, "device/vpd_pg80"))); !ok {
-			return disk{}, false
-		}
-	}
+	uuid := identity(dir)
 	var major, minor uint32
-	if _, err := fmt.Sscanf(attribute(dir, "dev"), "%d:%d", &major, &minor); err != nil || givenUp(dir) {
+	if _, err := fmt.Sscanf(attribute(dir, "dev"), "%d:%d", &major, &minor); err != nil || uuid == "" || givenUp(dir) {
 		return disk{}, false
 	}
 	return disk{dir: dir, name: name, number: unix.Mkdev(major, minor), uuid: uuid}, true
@@ -115,7 +126,11 @@ func (s sysfs) disksWithUUID(uuid string) ([]disk, error) {
 	}
 	var found []disk
 	for _, entry := range entries {
-		if d, ok := readDisk(filepath.Join(block, entry.Name()), entry.Name()); ok && d.uuid == uuid {
+		dir := filepath.Join(block, entry.Name())
+		if identity(dir) != uuid {
+			continue
+		}
+		if d, ok := readDisk(dir, entry.Name()); ok && d.uuid == uuid {
 			found = append(found, d)
 		}
 	}
