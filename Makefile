@@ -14,9 +14,10 @@ TOOLS ?= $(CURDIR)/bin/tools
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "  %-16s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
 
+# gRPC's tracing pages use templates, which stop the linker from dropping unused methods. Builds leave them out.
 .PHONY: build
 build: ## Build bin/vmdk-csi and bin/vmdk-lab
-	go build -ldflags '-X main.version=$(VERSION)' -o bin/ ./cmd/...
+	go build -tags grpcnotrace -ldflags '-X main.version=$(VERSION)' -o bin/ ./cmd/...
 
 .PHONY: demo
 demo: build ## Lose a node and read its data on another, against the simulator

@@ -6,7 +6,7 @@ HELM ?= helm
 .PHONY: image
 image: ## Build the image IMAGE (vmdk-csi:dev) with Docker, Podman or Buildah; BASE names another Debian base
 	@test -n '$(BUILDER)' || { echo 'make image needs docker, podman or buildah in PATH' >&2; exit 1; }
-	GOOS=linux GOARCH=$(ARCH) go build -ldflags '-s -w -X main.version=$(VERSION)' -o bin/linux-$(ARCH)/ ./cmd/vmdk-csi
+	GOOS=linux GOARCH=$(ARCH) go build -tags grpcnotrace -ldflags '-s -w -X main.version=$(VERSION)' -o bin/linux-$(ARCH)/ ./cmd/vmdk-csi
 	'$(BUILDER)' build $(BUILDER_FLAGS) --platform linux/$(ARCH) $(if $(BASE),--build-arg 'BASE=$(BASE)') \
 		--build-arg BINARY=bin/linux-$(ARCH)/vmdk-csi --tag '$(IMAGE)' .
 

@@ -20,7 +20,7 @@ func BenchmarkStageAndPublish(b *testing.B) {
 	asroot.Require(b)
 	binary := filepath.Join(b.TempDir(), "vmdk-csi")
 	b.Setenv("CGO_ENABLED", "0")
-	command(b, "go", "build", "-o", binary, "../../cmd/vmdk-csi")
+	command(b, "go", "build", "-tags", "grpcnotrace", "-o", binary, "../../cmd/vmdk-csi")
 
 	for _, load := range []struct{ volumes, pods int }{{1, 4}, {50, 9}} {
 		mounts := load.volumes * (1 + load.pods)

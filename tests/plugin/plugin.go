@@ -33,7 +33,7 @@ type Process struct {
 
 // Build compiles vmdk-csi into dir, and returns its path.
 func Build(ctx context.Context, dir string) (string, error) {
-	cmd := exec.CommandContext(ctx, "go", "build", "-o", dir+"/", "github.com/vmdk-csi/vmdk-csi/cmd/vmdk-csi")
+	cmd := exec.CommandContext(ctx, "go", "build", "-tags", "grpcnotrace", "-o", dir+"/", "github.com/vmdk-csi/vmdk-csi/cmd/vmdk-csi")
 	cmd.Env = append(os.Environ(), "CGO_ENABLED=0")
 	if out, err := cmd.CombinedOutput(); err != nil {
 		return "", fmt.Errorf("building vmdk-csi: %w\n%s", err, out)
