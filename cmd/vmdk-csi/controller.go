@@ -17,6 +17,7 @@ import (
 	"github.com/vmdk-csi/vmdk-csi/pkg/controller"
 	"github.com/vmdk-csi/vmdk-csi/pkg/driver"
 	"github.com/vmdk-csi/vmdk-csi/pkg/failover"
+	"github.com/vmdk-csi/vmdk-csi/pkg/takeover"
 	"github.com/vmdk-csi/vmdk-csi/pkg/vsphere"
 )
 
@@ -54,6 +55,9 @@ func controllerCommand() *cobra.Command {
 func (f *controllerFlags) run(ctx context.Context) error {
 	kube, err := kubeClient(f.kubeconfig)
 	if err != nil {
+		return err
+	}
+	if err := takeover.Refuse(ctx, kube, f.serve.Name); err != nil {
 		return err
 	}
 	cfg, err := loadConfig(ctx, f.config, kube)
@@ -109,6 +113,7 @@ func (f *controllerFlags) run(ctx context.Context) error {
 		group.Go(func() error { return watcher.Run(ctx, vc) })
 		defer inBackground(ctx, func(ctx context.Context) { labeler.Run(ctx, vc) })()
 	}
+	group.Go(func() error { return takeover.Watch(ctx, kube, f.serve.Name) })
 	group.Go(func() error { return driver.Serve(ctx, f.serve) })
 	return group.Wait()
 }

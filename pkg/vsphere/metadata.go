@@ -1,6 +1,7 @@
 package vsphere
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -24,8 +25,19 @@ const (
 	keyRequest = "csi.vmdk.dev/request"
 )
 
-// ownerOf returns the cluster-id that a disk is recorded under, or "".
-func ownerOf(metadata map[string]string) string { return metadata[keyCluster] }
+// The keys that CNS records for the official driver. We only read them.
+const (
+	keyCNSCluster      = "cns.containerCluster.clusterId"
+	keyCNSPV           = "cns.k8s.pv.name"
+	keyCNSPVC          = "cns.k8s.pvc.name"
+	keyCNSPVCNamespace = "cns.k8s.pvc.namespace"
+)
+
+// ownerOf returns the cluster-id that a disk is recorded under, or "". Ours overrides that of CNS,
+// so that a disk can be adopted.
+func ownerOf(metadata map[string]string) string {
+	return cmp.Or(metadata[keyCluster], metadata[keyCNSCluster])
+}
 
 func keyValues(pairs []types.KeyValue) map[string]string {
 	if len(pairs) == 0 {
