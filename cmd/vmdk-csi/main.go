@@ -32,7 +32,7 @@ func main() {
 	klog.Flush()
 	if err != nil {
 		fmt.Fprintln(os.Stderr, "vmdk-csi:", err)
-		os.Exit(1)
+		os.Exit(exitCode(err))
 	}
 }
 
@@ -46,7 +46,7 @@ func rootCommand() *cobra.Command {
 	logFlags := flag.NewFlagSet("klog", flag.ContinueOnError)
 	klog.InitFlags(logFlags)
 	root.PersistentFlags().AddGoFlag(logFlags.Lookup("v"))
-	root.AddCommand(controllerCommand(), nodeCommand(), versionCommand())
+	root.AddCommand(controllerCommand(), nodeCommand(), doctorCommand(), volumesCommand(), importCommand(), versionCommand())
 	return root
 }
 

@@ -34,7 +34,7 @@ func cleanConfig() *Config {
 
 func edited(oldNew ...string) string { return strings.NewReplacer(oldNew...).Replace(clean) }
 
-func read(text string) (*Config, error) { return parse("vsphere.conf", []byte(text)) }
+func read(text string) (*Config, error) { return Parse("vsphere.conf", []byte(text)) }
 
 func mustRead(t *testing.T, text string) *Config {
 	t.Helper()

@@ -51,7 +51,8 @@ var (
 // settings are the entries of one kind of section, by key.
 type settings map[string]entry
 
-func parse(path string, data []byte) (*Config, error) {
+// Parse validates the content of a file. The path is only for messages.
+func Parse(path string, data []byte) (*Config, error) {
 	sections, err := scan(path, data)
 	if err != nil {
 		return nil, err

@@ -34,7 +34,7 @@ func Watch(ctx context.Context, path string, apply func(*Config)) {
 		handled = current
 		var c *Config
 		if err == nil {
-			c, err = parse(path, []byte(current.content))
+			c, err = Parse(path, []byte(current.content))
 		}
 		if err != nil {
 			log.Error(err, "Keeping the previous configuration")

@@ -30,9 +30,16 @@ func checkAccess(wanted ...*csi.VolumeCapability) error {
 		default:
 			return fmt.Errorf("access mode %s is not supported: a disk serves one node at a time; use ReadWriteOnce or ReadWriteOncePod", mode)
 		}
-		if fs := c.GetMount().GetFsType(); !slices.Contains(fileSystems, strings.ToLower(fs)) {
-			return fmt.Errorf("file system %q is not supported; use ext4, ext3 or xfs", fs)
+		if err := checkFileSystem(c.GetMount().GetFsType()); err != nil {
+			return err
 		}
+	}
+	return nil
+}
+
+func checkFileSystem(fs string) error {
+	if !slices.Contains(fileSystems, strings.ToLower(fs)) {
+		return fmt.Errorf("file system %q is not supported; use ext4, ext3 or xfs", fs)
 	}
 	return nil
 }

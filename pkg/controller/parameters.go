@@ -1,6 +1,7 @@
 package controller
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -34,6 +35,15 @@ func parseParameters(given map[string]string) (parameters, error) {
 	p := parameters{mode: vsphere.Persistent}
 	err := eachParameter(given, p.set)
 	return p, err
+}
+
+// CheckStorageClass returns the error that CreateVolume would give for a StorageClass's parameters.
+func CheckStorageClass(given map[string]string) error {
+	_, err := parseParameters(given)
+	if fs := cmp.Or(given[sidecarPrefix+"fstype"], given["fstype"]); err == nil {
+		return checkFileSystem(fs)
+	}
+	return err
 }
 
 // parseMutable returns the policy that a VolumeAttributesClass names, or "".

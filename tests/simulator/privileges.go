@@ -10,6 +10,7 @@ import (
 // The privileges that the Sim enforces. The driver's account has them all until Revoke.
 const (
 	FileManagement     = "Datastore.FileManagement"
+	AllocateSpace      = "Datastore.AllocateSpace"
 	Browse             = "Datastore.Browse"
 	AddExistingDisk    = "VirtualMachine.Config.AddExistingDisk"
 	AddNewDisk         = "VirtualMachine.Config.AddNewDisk"
@@ -33,7 +34,7 @@ const (
 
 var allPrivileges = []string{
 	"System.Anonymous", "System.Read", viewPrivilege,
-	FileManagement, Browse, AddExistingDisk, AddNewDisk, RemoveDisk, AddRemoveDevice, DiskExtend, AdvancedConfig,
+	FileManagement, AllocateSpace, Browse, AddExistingDisk, AddNewDisk, RemoveDisk, AddRemoveDevice, DiskExtend, AdvancedConfig,
 	PowerOff, StorageProfileView, powerOnPrivilege, suspendPrivilege, resetPrivilege, deletePrivilege,
 	unregisterPrivilege, snapshotPrivilege, removePrivilege, revertPrivilege,
 }

@@ -1,0 +1,104 @@
+package admin
+
+import (
+	"context"
+	"encoding/json"
+	"maps"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/vmdk-csi/vmdk-csi/pkg/failover"
+)
+
+// snapshotContent is the part of a VolumeSnapshotContent that doctor reads.
+type snapshotContent struct {
+	Metadata metav1.ObjectMeta `json:"metadata"`
+	Spec     struct {
+		Driver string `json:"driver"`
+	} `json:"spec"`
+}
+
+// readSnapshotContents thereby learns whether the snapshot CRDs are installed.
+func (in *Installation) readSnapshotContents(ctx context.Context) ([]snapshotContent, Finding) {
+	var list struct {
+		Items []snapshotContent `json:"items"`
+	}
+	body, err := in.Kube.Discovery().RESTClient().Get().AbsPath("/apis/snapshot.storage.k8s.io/v1/volumesnapshotcontents").SetHeader("Accept", "application/json").DoRaw(ctx)
+	if err == nil {
+		err = json.Unmarshal(body, &list)
+	}
+	switch {
+	case apierrors.IsNotFound(err):
+		return nil, found(Note, "snapshot-crds", "", "the VolumeSnapshot CRDs are not installed, so snapshots cannot be taken").
+			fix("If you want them, install the CRDs and the snapshot-controller of kubernetes-csi/external-snapshotter.")
+	case err != nil:
+		return nil, found(Warning, "snapshot-crds", "", "listing VolumeSnapshotContents: %v", err).fix("Let this account list them.")
+	}
+	return list.Items, found(OK, "snapshot-crds", "", "they are installed")
+}
+
+// checkUninstall lists what only the driver and its sidecars would ever remove.
+func checkUninstall(o objects, contents []snapshotContent) (findings []Finding) {
+	for _, node := range o.nodes {
+		findings = append(findings, checkFence(node)...)
+	}
+	held := map[string][]string{}
+	hold := func(kind, name string, finalizers []string) {
+		if slices.ContainsFunc(finalizers, isSidecars) {
+			held[kind] = append(held[kind], name)
+		}
+	}
+	for _, a := range o.attachments {
+		if a.Spec.Attacher == o.driver {
+			hold("volumeattachment", a.Name, a.Finalizers)
+		}
+	}
+	ours := map[string]bool{}
+	for _, pv := range o.volumes() {
+		ours[pv.Name] = true
+		hold("persistentvolume", pv.Name, pv.Finalizers)
+	}
+	for _, claim := range o.claims {
+		if ours[claim.Spec.VolumeName] {
+			hold("persistentvolumeclaim", claim.Namespace+"/"+claim.Name, claim.Finalizers)
+		}
+	}
+	for _, content := range contents {
+		if content.Spec.Driver == o.driver {
+			hold("volumesnapshotcontent", content.Metadata.Name, content.Metadata.Finalizers)
+		}
+	}
+	for _, kind := range slices.Sorted(maps.Keys(held)) {
+		findings = append(findings, found(Note, "finalizers", "", "an uninstall would strand the finalizers on %s", count(len(held[kind]), kind)).listing(held[kind]).
+			fix("Before you uninstall the driver, stop their pods and delete what you do not keep."))
+	}
+	return findings
+}
+
+func isSidecars(finalizer string) bool {
+	return strings.HasPrefix(finalizer, "external-attacher/") || slices.Contains([]string{
+		"external-provisioner.volume.kubernetes.io/finalizer",
+		"provisioner.storage.kubernetes.io/cloning-protection",
+		"snapshot.storage.kubernetes.io/volumesnapshotcontent-bound-protection",
+	}, finalizer)
+}
+
+func checkFence(node corev1.Node) []Finding {
+	_, recorded := node.Annotations[failover.FenceAnnotation]
+	var taints []string
+	lift := []string{"kubectl", "taint", "node", node.Name}
+	for _, taint := range node.Spec.Taints {
+		if taint.Key == failover.FencedTaint || recorded && taint.Key == corev1.TaintNodeOutOfService {
+			taints, lift = append(taints, taint.Key), append(lift, taint.Key+"-")
+		}
+	}
+	if len(taints) == 0 {
+		return nil
+	}
+	return []Finding{found(Warning, "taints", node.Name, "it has been failed over, and an uninstall would strand its taints").listing(taints).
+		fix("The driver lifts them when the node is back. If the driver has been uninstalled, reboot the node, and then:", lift...)}
+}

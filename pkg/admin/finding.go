@@ -1,0 +1,88 @@
+package admin
+
+import (
+	"fmt"
+	"io"
+	"slices"
+)
+
+// Level says how much a finding matters.
+type Level string
+
+// An error stops volumes from working or puts them at risk, and a warning will in some cases.
+// A note asks for nothing now.
+const (
+	OK      Level = "ok"
+	Note    Level = "note"
+	Warning Level = "warning"
+	Error   Level = "error"
+)
+
+// Finding is the result of one check on one object.
+type Finding struct {
+	Level   Level  `json:"level"`
+	Check   string `json:"check"`
+	Object  string `json:"object,omitempty"`
+	Message string `json:"message"`
+	// Items are in full what Message lists in part.
+	Items   []string `json:"items,omitempty"`
+	Remedy  string   `json:"remedy,omitempty"`
+	Command string   `json:"command,omitempty"`
+
+	args []string // Command, before it is spelled out
+}
+
+func found(level Level, check, object, format string, args ...any) Finding {
+	return Finding{Level: level, Check: check, Object: object, Message: fmt.Sprintf(format, args...)}
+}
+
+// fix adds the remedy, and the command for it if there is one.
+func (f Finding) fix(remedy string, args ...string) Finding {
+	f.Remedy, f.args = remedy, args
+	return f
+}
+
+func (f Finding) listing(items []string) Finding {
+	f.Message, f.Items = f.Message+": "+some(items), items
+	return f
+}
+
+// Report is what doctor or its self-test has found.
+type Report struct {
+	Findings []Finding `json:"findings"`
+	// AttachMethod is the one that the self-test recommends, if it got far enough to tell.
+	AttachMethod string `json:"attachMethod,omitempty"`
+}
+
+func (r *Report) add(findings ...Finding) { r.Findings = append(r.Findings, findings...) }
+
+func (in *Installation) withCommands(r Report) Report {
+	for i, f := range r.Findings {
+		r.Findings[i].Command = in.suggest(f.args...)
+	}
+	return r
+}
+
+// Count returns the number of findings at a level.
+func (r Report) Count(level Level) int {
+	return len(slices.DeleteFunc(slices.Clone(r.Findings), func(f Finding) bool { return f.Level != level }))
+}
+
+// WriteText writes the report as a table.
+func (r Report) WriteText(w io.Writer) error {
+	rows := [][]string{{"LEVEL", "CHECK", "OBJECT", "FINDING"}}
+	for _, f := range r.Findings {
+		rows = append(rows, []string{string(f.Level), f.Check, f.Object, f.Message})
+		if f.Remedy != "" {
+			rows = append(rows, []string{"", "", "", "  " + f.Remedy})
+		}
+		if f.Command != "" {
+			rows = append(rows, []string{"", "", "", "  $ " + f.Command})
+		}
+	}
+	if err := writeTable(w, rows); err != nil {
+		return err
+	}
+	_, err := fmt.Fprintf(w, "\n%s, %s\n", count(r.Count(Error), "error"), count(r.Count(Warning), "warning"))
+	return err
+}

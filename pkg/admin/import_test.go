@@ -1,0 +1,290 @@
+package admin_test
+
+import (
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/yaml"
+
+	"github.com/vmdk-csi/vmdk-csi/pkg/admin"
+	"github.com/vmdk-csi/vmdk-csi/pkg/driver"
+	"github.com/vmdk-csi/vmdk-csi/pkg/vsphere"
+	"github.com/vmdk-csi/vmdk-csi/tests/simulator"
+)
+
+const vsanFolder = "5d2f8c5a-1c3e-77b0-9a41-020012345678"
+
+func (s *site) importAll(o admin.ImportOptions, sources ...string) admin.Imports {
+	o.Sources = sources
+	result, err := s.installation().Import(s.Context(), o)
+	s.must(err)
+	return result
+}
+
+func (s *site) imported(o admin.ImportOptions, source string) admin.Imported {
+	s.Helper()
+	one := s.importAll(o, source).Imports[0]
+	require.Empty(s.T, one.Error)
+	return one
+}
+
+// requireRefused also checks that nothing was changed.
+func (s *site) requireRefused(o admin.ImportOptions, source, says string) {
+	s.Helper()
+	s.ResetCounts()
+	s.kube.ClearActions()
+	result := s.importAll(o, source)
+	require.Contains(s.T, result.Imports[0].Error, says)
+	require.True(s.T, result.Imports[0].Refused)
+	require.Empty(s.T, text(s.T, result))
+	s.requireReadOnly()
+}
+
+func (s *site) vmdk(file string) simulator.Disk {
+	d, err := s.AddVMDK(file, simulator.DiskSpec{SizeMB: 512})
+	s.must(err)
+	return d
+}
+
+func TestImportTakesAPathInEveryForm(t *testing.T) {
+	s := newSite(t, driver.DefaultName, simulator.Options{Datacenter: "emea/dc 1", Datastores: []simulator.DatastoreSpec{{Name: "my ds", Cluster: "pod"}}})
+	s.must(s.AddFolderAlias("my ds", "friendly", vsanFolder))
+	for source, file := range map[string]string{
+		"[my ds] kubevols/a.vmdk":                    "kubevols/a.vmdk",
+		"[pod/my ds] kubevols/b.vmdk":                "kubevols/b.vmdk",
+		"  [my ds]kubevols//c ":                      "kubevols/c.vmdk",
+		"[my ds] old disks/my data #1 100%?.vmdk":    "old disks/my data #1 100%?.vmdk",
+		`[my\040ds]\040kubevols/d.vmdk`:              "kubevols/d.vmdk",
+		"[my ds] " + vsanFolder + "/e.vmdk":          vsanFolder + "/e.vmdk",
+		"[my ds] friendly/f.vmdk":                    vsanFolder + "/f.vmdk",
+		"/vmfs/volumes/my ds/kubevols/g.vmdk":        "kubevols/g.vmdk",
+		s.Datastore("my ds").URL + "kubevols/h.vmdk": "kubevols/h.vmdk",
+		"[my ds] top-000001.vmdk":                    "top-000001.vmdk",
+	} {
+		before := s.vmdk(file)
+		one := s.imported(admin.ImportOptions{}, source)
+		after := s.now(before.Path)
+		assert.Equal(t, after.ID, one.PersistentVolume.Spec.CSI.VolumeHandle, source)
+		assert.Equal(t, before.File, after.File)
+		assert.True(t, after.KeepAfterDeleteVM)
+		assert.Equal(t, simulator.DefaultClusterID, after.Metadata[ownerKey])
+		assert.Equal(t, one.PersistentVolume, s.imported(admin.ImportOptions{}, source).PersistentVolume, source)
+	}
+}
+
+func TestImportPrintsObjectsThatBindAndRetain(t *testing.T) {
+	s := plainSite(t)
+	path := s.vmdk("kubevols/My Data: {x}.vmdk").Path
+	result := s.importAll(admin.ImportOptions{FSType: "xfs"}, path)
+	documents := strings.Split(text(t, result), "---\n")
+	require.Len(t, documents, 3)
+	var volume corev1.PersistentVolume
+	var claim corev1.PersistentVolumeClaim
+	require.NoError(t, yaml.UnmarshalStrict([]byte(documents[1]), &volume))
+	require.NoError(t, yaml.UnmarshalStrict([]byte(documents[2]), &claim))
+
+	assert.Equal(t, &corev1.CSIPersistentVolumeSource{Driver: driver.DefaultName, VolumeHandle: s.now(path).ID, FSType: "xfs"}, volume.Spec.CSI)
+	assert.Equal(t, corev1.PersistentVolumeReclaimRetain, volume.Spec.PersistentVolumeReclaimPolicy)
+	assert.Equal(t, &corev1.ObjectReference{Namespace: "default", Name: "my-data-x"}, volume.Spec.ClaimRef)
+	assert.Equal(t, []string{"my-data-x", volume.Name, "", "512Mi"}, []string{claim.Name, claim.Spec.VolumeName, *claim.Spec.StorageClassName, claim.Spec.Resources.Requests.Storage().String()})
+
+	// Again by its path and by its ID, before and after the objects are applied.
+	s.ResetCounts()
+	for _, source := range []string{path, strings.ToUpper(s.now(path).ID)} {
+		assert.Equal(t, text(t, result), text(t, s.importAll(admin.ImportOptions{FSType: "xfs"}, source)))
+	}
+	s.add(&volume, &claim)
+	assert.Equal(t, text(t, result), text(t, s.importAll(admin.ImportOptions{}, "pv/"+volume.Name)))
+	s.requireReadOnly()
+}
+
+func TestDryRunChangesNothingAndPrintsNothingToApply(t *testing.T) {
+	s := plainSite(t)
+	result := s.importAll(admin.ImportOptions{DryRun: true, Adopt: true}, s.vmdk("kubevols/a.vmdk").Path, s.disk("b", ownerKey, "old").ID)
+	s.requireReadOnly()
+	assert.Len(t, result.Imports[0].Changes, 3)
+	assert.Contains(t, result.Imports[1].Changes[0], `adopt it from cluster-id "old"`)
+	assert.Contains(t, text(t, result), "# kind: PersistentVolumeClaim\n")
+	assert.NotRegexp(t, `(?m)^[^#]`, text(t, result))
+}
+
+func TestAnInterruptedImportIsFinishedByTheNext(t *testing.T) {
+	for _, fault := range []simulator.Fault{
+		{Kind: simulator.LoseReply, Method: "RegisterDisk"},
+		{Kind: simulator.LoseRequest, Method: "SetVStorageObjectControlFlags"},
+		{Kind: simulator.TaskFault, Method: "VCenterUpdateVStorageObjectMetadataEx_Task"},
+	} {
+		t.Run(fault.Method, func(t *testing.T) {
+			s := plainSite(t)
+			s.SetCatalogLag(time.Hour)
+			path := s.vmdk("kubevols/a.vmdk").Path
+			s.Inject(fault)
+			failed := s.importAll(admin.ImportOptions{}, path)
+			require.NotEmpty(t, failed.Imports[0].Error)
+			assert.False(t, failed.Imports[0].Refused)
+			assert.Empty(t, text(t, failed))
+
+			d := s.now(s.imported(admin.ImportOptions{}, path).ID)
+			assert.True(t, d.KeepAfterDeleteVM)
+			assert.Equal(t, simulator.DefaultClusterID, d.Metadata[ownerKey])
+			assert.Len(t, s.Disks(), 1)
+		})
+	}
+}
+
+func TestImportRefusesABootDisk(t *testing.T) {
+	s := newSite(t, driver.DefaultName, simulator.Options{OtherVMs: 3, VMs: []simulator.VMSpec{{Name: "off", PoweredOff: true}}})
+	for _, vm := range []string{"node-1", "other-1", "off"} {
+		s.requireRefused(admin.ImportOptions{Adopt: true}, s.VM(vm).BootDisk, "is the boot disk of VM "+vm)
+	}
+	s.add(inTreePV("wrong", "[pod/shared-1] node-2/node-2"))
+	s.requireRefused(admin.ImportOptions{}, "pv/wrong", "is the boot disk of VM node-2")
+	s.must(s.AddFolderAlias("shared-1", vsanFolder, "node-1"))
+	s.requireRefused(admin.ImportOptions{}, "[shared-1] "+vsanFolder+"/node-1.vmdk", "is the boot disk of VM node-1")
+	s.must(s.SnapshotVM("node-1", "nightly"))
+	s.requireRefused(admin.ImportOptions{}, "[shared-1] node-1/node-1-000001.vmdk", "is the boot disk of VM node-1")
+	s.must(s.SetHidden("other-2", true))
+	s.requireRefused(admin.ImportOptions{}, s.VM("other-2").BootDisk, "boot disk of a hidden or unregistered VM")
+}
+
+func TestImportRefusesABootDiskThatSomeoneHasRegistered(t *testing.T) {
+	s := newSite(t, driver.DefaultName, simulator.Options{OtherVMs: 1})
+	var id string
+	t.Run("register", func(t *testing.T) {
+		someone := *s
+		someone.T = t
+		var err error
+		id, err = someone.controller().RegisterDisk(t.Context(), s.VM("other-1").BootDisk)
+		require.NoError(t, err)
+	})
+	s.requireRefused(admin.ImportOptions{}, id, "is the boot disk of VM other-1")
+	s.must(s.SetHidden("other-1", true))
+	s.requireRefused(admin.ImportOptions{}, id, "may be the boot disk")
+}
+
+func TestImportExplainsWhatIsNoDisk(t *testing.T) {
+	s := plainSite(t)
+	s.must(s.Attach("node-1", s.vmdk("kubevols/pinned.vmdk").Path))
+	s.must(s.SnapshotVM("node-1", "nightly"))
+	s.vmdk("kubevols/a.vmdk")
+	s.vmdk("kubevols/a-000002.vmdk")
+	s.add(pv("nfs", "nfs.csi.k8s.io", "x"))
+	for source, says := range map[string]string{
+		"":                                     "neither",
+		"kubevols/a.vmdk":                      "neither",
+		"[shared-1] a\nb":                      "neither",
+		"[shared-1]":                           "in quotes",
+		"[shared-1] ../other/a.vmdk":           "names no file",
+		"[shared-9] kubevols/a.vmdk":           "sees: shared-1",
+		"[shared-1] kubevols/b.vmdk":           "does not exist",
+		"[shared-1] kubevols/a-flat.vmdk":      "name [shared-1] kubevols/a.vmdk",
+		"[shared-1] kubevols/a-000002.vmdk":    "snapshot's delta",
+		"[shared-1] kubevols/pinned.vmdk":      "snapshot chain of VM node-1",
+		vsanFolder:                             "is on none",
+		s.disk("pvc-1.unfinished-0123abcd").ID: "unfinished copy",
+		"pv/none":                              "there is no PersistentVolume",
+		"pv/nfs":                               "not a vSphere disk",
+	} {
+		s.requireRefused(admin.ImportOptions{}, source, says)
+	}
+}
+
+func TestImportCarriesAnInTreeVolumeOver(t *testing.T) {
+	s := plainSite(t)
+	path := s.vmdk("kubevols/kubernetes-dynamic-pvc-1.vmdk").Path
+	s.must(s.Attach("node-1", path))
+	old := inTreePV("orders", "[pod/shared-1] kubevols/kubernetes-dynamic-pvc-1.vmdk")
+	old.Spec.MountOptions, old.Spec.StorageClassName, old.Spec.PersistentVolumeReclaimPolicy = []string{"noatime"}, "thin", corev1.PersistentVolumeReclaimDelete
+	labels := map[string]string{"app": "true"}
+	s.add(old, &corev1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: "orders", Labels: labels}, Spec: corev1.PersistentVolumeClaimSpec{VolumeName: "orders"}})
+	for _, source := range []string{"pv/orders", path} {
+		s.requireRefused(admin.ImportOptions{}, source, `kubectl patch pv orders -p '{"spec":{"persistentVolumeReclaimPolicy":"Retain"}}'`)
+	}
+
+	old.Spec.PersistentVolumeReclaimPolicy = corev1.PersistentVolumeReclaimRetain
+	_, err := s.kube.CoreV1().PersistentVolumes().Update(t.Context(), old, metav1.UpdateOptions{})
+	require.NoError(t, err)
+	one := s.imported(admin.ImportOptions{}, "pv/orders")
+	spec, claim := one.PersistentVolume.Spec, one.PersistentVolumeClaim
+	assert.Equal(t, []string{s.now(path).ID, "xfs", "noatime", "thin", "shop", "orders"},
+		[]string{spec.CSI.VolumeHandle, spec.CSI.FSType, spec.MountOptions[0], *claim.Spec.StorageClassName, claim.Namespace, claim.Name})
+	assert.Equal(t, labels, claim.Labels)
+	assert.Contains(t, one.Notes[0], "kubectl delete pvc -n shop orders && kubectl delete pv orders")
+}
+
+func TestImportGivesADiskNoSecondVolumeAndAClaimNoSecondDisk(t *testing.T) {
+	s := plainSite(t)
+	id := s.volume("db")
+	assert.Nil(t, s.imported(admin.ImportOptions{}, id).PersistentVolume)
+	s.requireRefused(admin.ImportOptions{Claim: "shop/other"}, id, "already has this disk")
+
+	result := s.importAll(admin.ImportOptions{}, s.vmdk("a/data.vmdk").Path, s.vmdk("b/data.vmdk").Path, s.vmdk("b/logs.vmdk").Path)
+	assert.Contains(t, result.Imports[1].Error, "the claim default/data exists for another volume")
+	assert.Empty(t, s.now("[shared-1] b/data.vmdk").ID)
+	assert.Equal(t, 2, strings.Count(text(t, result), "kind: PersistentVolumeClaim"))
+}
+
+func TestAdoptionLetsTheRefusedDeleteSucceed(t *testing.T) {
+	for _, key := range []string{ownerKey, cnsOwnerKey} {
+		t.Run(key, func(t *testing.T) {
+			s := newSite(t, driver.DefaultName, simulator.Options{OtherVMs: 1})
+			id := s.disk("db", key, "production").ID
+			s.add(pv("db", driver.DefaultName, id))
+			s.requireRefused(admin.ImportOptions{}, id, "add --adopt")
+			s.must(s.Attach("other-1", id))
+			s.requireRefused(admin.ImportOptions{Adopt: true}, id, "running VM other-1, which is not a node here")
+			s.must(s.Detach("other-1", id))
+
+			vc := s.controller()
+			err := vc.DeleteVolume(t.Context(), id)
+			require.ErrorIs(t, err, vsphere.ErrRefused)
+			require.ErrorContains(t, err, "`vmdk-csi import --adopt "+id+"`")
+			require.ErrorIs(t, vc.ClaimDisk(t.Context(), id, vsphere.Record{}, "staging"), vsphere.ErrRefused)
+
+			s.imported(admin.ImportOptions{Adopt: true}, id)
+			require.NoError(t, vc.DeleteVolume(t.Context(), id))
+			assert.Empty(t, s.Disks())
+		})
+	}
+}
+
+func TestAnotherClustersDiskIsKnownUnderItsFoldersOtherName(t *testing.T) {
+	s := plainSite(t)
+	s.must(s.AddFolderAlias("shared-1", "kubevols", vsanFolder))
+	path := s.vmdk(vsanFolder + "/a.vmdk").Path
+	s.imported(admin.ImportOptions{}, path)
+	s.must(s.WriteConfig(s.ConfigFile(), simulator.ConfigOptions{ClusterID: "drill"}))
+	assert.Contains(t, s.importAll(admin.ImportOptions{}, "[shared-1] kubevols/a.vmdk").Imports[0].Error, "add --adopt")
+	assert.Equal(t, simulator.DefaultClusterID, s.now(path).Metadata[ownerKey])
+}
+
+func TestAnImportedVolumeStaysInTheZonesThatReachIt(t *testing.T) {
+	s := newSite(t, driver.DefaultName, simulator.Options{Datastores: []simulator.DatastoreSpec{{Name: "east", Hosts: []string{"host-2"}}, {Name: "shared"}}})
+	s.installController("config", "--topology-keys=zone")
+	for node, zone := range map[string]string{"node-1": "west", "node-2": "east"} {
+		s.editNode(node, func(n *corev1.Node) { n.Labels = map[string]string{"zone": zone} })
+	}
+	spec := s.imported(admin.ImportOptions{Block: true}, s.vmdk("kubevols/a.vmdk").Path).PersistentVolume.Spec
+	assert.Equal(t, []corev1.NodeSelectorTerm{{MatchExpressions: []corev1.NodeSelectorRequirement{{Key: "zone", Operator: "In", Values: []string{"east"}}}}}, spec.NodeAffinity.Required.NodeSelectorTerms)
+	assert.Equal(t, corev1.PersistentVolumeBlock, *spec.VolumeMode)
+}
+
+func TestImportChecksItsOptionsBeforeItConnects(t *testing.T) {
+	s := plainSite(t)
+	for says, o := range map[string]admin.ImportOptions{
+		"NAMESPACE/NAME":  {Claim: "shop/a\nkind: Pod"},
+		"give one disk":   {Claim: "shop/a", Sources: []string{"[shared-1]", "kubevols/a.vmdk"}},
+		"--storage-class": {StorageClass: "a b"},
+		"use ext4":        {FSType: "ntfs"},
+		"raw block":       {FSType: "xfs", Block: true},
+	} {
+		_, err := s.installation().Import(t.Context(), o)
+		assert.ErrorContains(t, err, says)
+	}
+	assert.Zero(t, s.Counts().TotalCalls())
+}

@@ -1,0 +1,252 @@
+package admin
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/vmdk-csi/vmdk-csi/pkg/vsphere"
+)
+
+// trial is how one attach method did.
+type trial struct {
+	attach, detach time.Duration
+	// works is true once disks have gone on and off, and sound if vCenter linked them to their VM meanwhile.
+	works, sound bool
+}
+
+func (t *selfTest) run(ctx context.Context) {
+	if t.vm.State == vsphere.VMPoweredOff {
+		t.add(found(Note, "vm-state", t.vm.Name, "the VM is powered off, so hot-plugging is not tested, and the times are too good").fix("Repeat the test on a VM that runs."))
+	}
+	if !t.step(ctx, "create", t.createBlanks) {
+		return
+	}
+	t.try(ctx, vsphere.AttachSingle, t.single, func() {})
+	t.try(ctx, vsphere.AttachBatch, t.batch, func() {
+		t.step(ctx, "grow", t.grow)
+		t.copy(ctx)
+		t.step(ctx, "change-version", t.checkVersions)
+	})
+}
+
+func (t *selfTest) createBlanks(ctx context.Context) (string, error) {
+	for i := range blankDisks {
+		id, err := t.create(ctx, t.spec(strconv.Itoa(i+1)))
+		if err != nil {
+			return "", err
+		}
+		t.blanks = append(t.blanks, id)
+	}
+	spec, id := t.made[blankDisks-1], t.blanks[blankDisks-1]
+	tagged, err := t.batch.ShowsTaskTag(ctx, spec.Name)
+	if err != nil {
+		return "", err
+	}
+	t.expect(tagged, Warning, "task-tag", "a task shows the operation ID of its request",
+		"Data is safe. A restarted controller waits for more tasks than it needs to, and two that race can leave a spare disk, which `vmdk-csi volumes --orphans` shows.")
+	// The other client has not seen the disk made, as after a restart.
+	again, err := t.single.CreateVolume(ctx, spec)
+	if err != nil {
+		return "", err
+	}
+	if again.ID != id {
+		return "", errors.Join(fmt.Errorf("repeating a create made the second disk %s", again.ID), t.single.DeleteVolume(context.WithoutCancel(ctx), again.ID))
+	}
+	return fmt.Sprintf("made %d disks on %s, and a second controller found one by its name", blankDisks, t.datastore), t.checkMade(ctx, id, spec.Name)
+}
+
+// checkMade reads back what a new disk needs to be safe.
+func (t *selfTest) checkMade(ctx context.Context, id, name string) error {
+	d, err := t.single.InspectDisk(ctx, id)
+	switch {
+	case err != nil:
+		return err
+	case !d.OutlivesVM:
+		return fmt.Errorf("disk %s lacks keepAfterDeleteVm, so it would be deleted with its VM", id)
+	case d.Cluster != t.batch.Config().ClusterID || d.PV != name:
+		return fmt.Errorf("disk %s has not kept its metadata, so another cluster could delete it", id)
+	}
+	return nil
+}
+
+// try attaches the blank disks by one method, does more while they are on, and detaches them.
+func (t *selfTest) try(ctx context.Context, method vsphere.AttachMethod, vc *vsphere.Client, meanwhile func()) {
+	result := &trial{}
+	t.trials[method] = result
+	attached := t.step(ctx, "attach-"+string(method), func(ctx context.Context) (_ string, err error) {
+		uuids := make([]string, blankDisks)
+		result.attach, err = together(t.blanks, func(i int, id string) (err error) {
+			uuids[i], err = vc.Attach(ctx, id, t.vm.NodeID, vsphere.Persistent)
+			return err
+		})
+		t.sourceUUID = uuids[0]
+		return fmt.Sprintf("attached %d disks in %.1f s", blankDisks, result.attach.Seconds()), err
+	})
+	if attached {
+		t.step(ctx, "links-"+string(method), func(ctx context.Context) (string, error) { return "", t.checkLinks(ctx, method, result) })
+		meanwhile()
+	}
+	// After a failed attach too, since some of the disks may be on.
+	detached := t.step(ctx, "detach-"+string(method), func(ctx context.Context) (_ string, err error) {
+		if result.detach, err = together(t.blanks, func(_ int, id string) error { return vc.Detach(ctx, id, t.vm.NodeID) }); err != nil || !attached {
+			return "", err
+		}
+		link, err := vc.Linkage(ctx, t.blanks[0], t.vm.NodeID)
+		if link.Listed || link.Association || link.ConsumerID {
+			err = errors.New("vCenter still links a detached disk to the VM, so it could not be attached elsewhere")
+		}
+		return fmt.Sprintf("detached %d disks in %.1f s", blankDisks, result.detach.Seconds()), err
+	})
+	result.works = attached && detached
+}
+
+func (t *selfTest) checkLinks(ctx context.Context, method vsphere.AttachMethod, result *trial) error {
+	hasID, associated, consumed, kept := true, true, true, true
+	for _, id := range t.blanks {
+		link, err := t.batch.Linkage(ctx, id, t.vm.NodeID)
+		d, inspectErr := t.batch.InspectDisk(ctx, id)
+		if err := cmp.Or(err, inspectErr); err != nil {
+			return err
+		}
+		hasID, associated, consumed, kept = hasID && link.DiskID, associated && link.Association, consumed && link.ConsumerID, kept && d.OutlivesVM
+	}
+	after, avoid := "after a "+string(method)+" attach, ", " Do not use the "+string(method)+" method."
+	t.expect(hasID, Error, "disk-id", after+"the VM's device carries the disk's vDiskId", "The driver then knows a disk only by its path, which Storage vMotion changes."+avoid)
+	t.expect(associated, Error, "association", after+"the disk names its VM", "The driver then cannot see that a VM outside this cluster holds a disk."+avoid)
+	t.expect(kept, Error, "keep-after-delete", after+"the disk still has keepAfterDeleteVm", "Deleting a VM would delete its volumes."+avoid)
+	t.expect(consumed, Warning, "consumer-id", after+"the disk lists a consumer ID", "The driver then has one source fewer for who holds a disk. Give the account read access to every VM.")
+	result.sound = hasID && associated && kept
+	return nil
+}
+
+func (t *selfTest) grow(ctx context.Context) (string, error) {
+	const grown = 2 * scratchBytes
+	id := t.blanks[1]
+	if _, err := t.batch.ExpandVolume(ctx, id, grown); err != nil {
+		return "", err
+	}
+	link, err := t.batch.Linkage(ctx, id, t.vm.NodeID)
+	d, inspectErr := t.batch.InspectDisk(ctx, id)
+	if err := cmp.Or(err, inspectErr); err != nil {
+		return "", err
+	}
+	if link.DeviceBytes != grown || d.Bytes != grown {
+		return "", fmt.Errorf("after growing to %d bytes, the device has %d and the disk %d", grown, link.DeviceBytes, d.Bytes)
+	}
+	return "an attached disk grew, and both it and its device show the new size", nil
+}
+
+// copy restores and clones an attached disk, and has two controllers attach the copies at once.
+func (t *selfTest) copy(ctx context.Context) {
+	source := t.blanks[0]
+	restore, clone := t.spec("restore"), t.spec("clone")
+	var copies []string
+	makeCopy := func(spec *vsphere.VolumeSpec, saw string) func(context.Context) (string, error) {
+		return func(ctx context.Context) (string, error) {
+			id, err := t.create(ctx, *spec)
+			if err != nil {
+				return "", err
+			}
+			copies = append(copies, id)
+			return saw + ", with keepAfterDeleteVm and metadata of its own", t.checkMade(ctx, id, spec.Name)
+		}
+	}
+	if t.step(ctx, "snapshot", func(ctx context.Context) (string, error) {
+		snapshot, err := t.batch.CreateSnapshot(ctx, source, t.name)
+		restore.FromSnapshot = snapshot.ID
+		return "took a snapshot of an attached disk", err
+	}) {
+		t.step(ctx, "restore", makeCopy(&restore, "restored the snapshot"))
+		t.step(ctx, "snapshot", func(ctx context.Context) (string, error) {
+			return "deleted the snapshot", t.batch.DeleteSnapshot(ctx, restore.FromSnapshot)
+		})
+	}
+	clone.FromVolume = source
+	t.step(ctx, "clone", makeCopy(&clone, "cloned an attached disk"))
+	if len(copies) == 0 {
+		return
+	}
+	t.step(ctx, "two-controllers", func(ctx context.Context) (string, error) {
+		uuids := make([]string, len(copies))
+		clients := []*vsphere.Client{t.batch, t.batch}
+		if t.trials[vsphere.AttachSingle].works {
+			clients[1] = t.single
+		}
+		attach := func(i int, id string) (err error) {
+			uuids[i], err = clients[i].Attach(ctx, id, t.vm.NodeID, vsphere.Persistent)
+			return err
+		}
+		_, err := together(copies, attach)
+		if err != nil {
+			// A single attach carries no changeVersion, and can lose its slot. csi-attacher would try again.
+			_, err = together(copies, attach)
+		}
+		if err == nil && slices.Contains(uuids, t.sourceUUID) {
+			err = errors.New("a copy has its source's backing UUID, so a guest could not tell them apart")
+		}
+		return "attached the copies beside their source at the same time, each with a UUID of its own", err
+	})
+}
+
+func (t *selfTest) checkVersions(ctx context.Context) (string, error) {
+	// The VM's version from before the test has been stale since the first attach.
+	last := t.blanks[blankDisks-1]
+	rejected, err := t.batch.RejectsStaleVersion(ctx, last, t.vm.NodeID, t.vm.ChangeVersion)
+	if err != nil {
+		return "", err
+	}
+	t.rejectsStale = rejected
+	t.expect(rejected, Error, "change-version", "a reconfigure with a stale changeVersion is refused",
+		"A late request could then remove another disk that has taken the slot. Do not use the batch method.")
+	if _, err := t.batch.Attach(ctx, last, t.vm.NodeID, vsphere.Persistent); err != nil {
+		return "", err
+	}
+	moves, err := t.batch.EmptyChangeMovesVersion(ctx, t.vm.NodeID)
+	if err != nil {
+		return "", err
+	}
+	t.expect(moves, Warning, "empty-reconfigure", "a reconfigure without changes moves changeVersion on",
+		"Data is safe. When a request to vCenter is lost, that VM's attaches and detaches can wait two minutes.")
+	return "", nil
+}
+
+func (t *selfTest) recommend() {
+	batch, single := t.trials[vsphere.AttachBatch], t.trials[vsphere.AttachSingle]
+	if batch == nil || single == nil {
+		return
+	}
+	batch.sound = batch.sound && t.rejectsStale
+	method, why := chooseMethod(*batch, *single)
+	t.AttachMethod = string(method)
+	switch installed := vsphere.AttachMethod(cmp.Or(t.flags["attach-method"], string(vsphere.AttachBatch))); method {
+	case "":
+		t.add(found(Error, "attach-method", "", "%s", why).fix("Do not trust the driver with data on this vCenter."))
+	case installed:
+		t.add(found(OK, "attach-method", "", "use %s: %s", method, why))
+	default:
+		t.add(found(Note, "attach-method", "", "use %s: %s", method, why).fix("Set the chart's controller.attachMethod to " + string(method) + "."))
+	}
+}
+
+// chooseMethod prefers batch, the default, unless it is unsound or clearly slower.
+func chooseMethod(batch, single trial) (vsphere.AttachMethod, string) {
+	batchOK, singleOK := batch.works && batch.sound, single.works && single.sound
+	batchTime, singleTime := batch.attach+batch.detach, single.attach+single.detach
+	times := fmt.Sprintf("%d disks went on and off in %.1f s in batches, and in %.1f s one by one", blankDisks, batchTime.Seconds(), singleTime.Seconds())
+	switch {
+	case !batchOK && !singleOK:
+		return "", "neither attach method is safe here"
+	case !batchOK:
+		return vsphere.AttachSingle, "batches are not safe here"
+	case !singleOK:
+		return vsphere.AttachBatch, "single attaches are not safe here"
+	case batchTime > singleTime*5/4+time.Second:
+		return vsphere.AttachSingle, times
+	}
+	return vsphere.AttachBatch, times
+}

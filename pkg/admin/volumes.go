@@ -1,0 +1,206 @@
+package admin
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/vmdk-csi/vmdk-csi/pkg/vsphere"
+)
+
+// Status says how a disk and its PersistentVolume go together.
+type Status string
+
+const (
+	statusOK           Status = "ok"
+	statusOtherCluster Status = "other-cluster"
+	statusOtherDriver  Status = "other-driver"
+	statusProvisioning Status = "provisioning"
+	statusUnknown      Status = "unknown"
+	// statusRecorded is all that can be said without Kubernetes.
+	statusRecorded Status = "recorded"
+
+	statusNoPV       Status = "no-pv"
+	statusSpare      Status = "spare"
+	statusUnfinished Status = "unfinished-copy"
+	statusNoDisk     Status = "no-disk"
+)
+
+func (s Status) isOrphan() bool {
+	return s == statusNoPV || s == statusSpare || s == statusUnfinished || s == statusNoDisk
+}
+
+// Volume is a disk, a PersistentVolume, or both. Without a PersistentVolume, PV and PVC are what
+// is recorded on the disk.
+type Volume struct {
+	ID        string `json:"id"`
+	Status    Status `json:"status"`
+	Detail    string `json:"detail,omitempty"`
+	PV        string `json:"pv,omitempty"`
+	PVC       string `json:"pvc,omitempty"`
+	Bytes     int64  `json:"bytes"`
+	Datastore string `json:"datastore,omitempty"`
+	Path      string `json:"path,omitempty"`
+	// Nodes are the nodes that hold the disk, and OtherVMs the VMs that do and are no nodes.
+	Nodes     []string `json:"nodes,omitempty"`
+	OtherVMs  []string `json:"otherVMs,omitempty"`
+	Snapshots int      `json:"snapshots"`
+}
+
+// VolumeList is the result of the volumes command.
+type VolumeList struct {
+	Volumes []Volume `json:"volumes"`
+	// Unsearched are the inaccessible datastores, whose disks the list may lack.
+	Unsearched []string `json:"unsearched,omitempty"`
+}
+
+// Volumes lists this cluster's disks and the driver's PersistentVolumes, or only those of them that
+// lack the other.
+func (in *Installation) Volumes(ctx context.Context, onlyOrphans bool) (list VolumeList, _ error) {
+	if onlyOrphans && in.Kube == nil {
+		return list, errors.New("--orphans needs the cluster's PersistentVolumes; give --kubeconfig, or set KUBECONFIG")
+	}
+	vc, logout, err := in.open(ctx)
+	if err != nil {
+		return list, err
+	}
+	defer logout()
+	in.say("Listing the disks on each datastore")
+	owned, unsearched, err := vc.OwnedDisks(ctx)
+	if err != nil {
+		return list, err
+	}
+	// In this order, a disk that is being provisioned has its claim or its PersistentVolume by now.
+	o, err := in.readObjects(ctx)
+	if err != nil {
+		return list, err
+	}
+	f := facts{objects: o, clusterID: vc.Config().ClusterID, vms: in.readNodes(ctx, vc, o)}
+	f.disks = in.readDisks(ctx, vc, append(owned, o.volumeIDs()...))
+	list = VolumeList{Volumes: listVolumes(f, in.Kube != nil), Unsearched: unsearched}
+	if onlyOrphans {
+		list.Volumes = slices.DeleteFunc(list.Volumes, func(v Volume) bool { return !v.Status.isOrphan() && v.Status != statusUnknown })
+	}
+	return list, ctx.Err()
+}
+
+func listVolumes(f facts, hasCluster bool) []Volume {
+	volumes := []Volume{}
+	nodes, withPV := nodeNames(f.vms), map[string]bool{}
+	for _, pv := range f.volumes() {
+		d := f.disks[handle(pv)]
+		v := describe(handle(pv), d, nodes)
+		v.PV, v.PVC, withPV[v.ID] = pv.Name, claimOf(pv), true
+		if d.err != nil {
+			v.Bytes = pv.Spec.Capacity.Storage().Value()
+		} else if d.Cluster != "" && d.Cluster != f.clusterID {
+			v.Status, v.Detail = statusOtherCluster, fmt.Sprintf("it is recorded under cluster-id %q", d.Cluster)
+		}
+		volumes = append(volumes, v)
+	}
+	for _, id := range slices.Sorted(maps.Keys(f.disks)) {
+		d := f.disks[id]
+		// The list of this cluster's disks may be out of date: one has been deleted, or adopted by another.
+		if withPV[id] || errors.Is(d.err, vsphere.ErrVolumeNotFound) || d.Cluster != "" && d.Cluster != f.clusterID {
+			continue
+		}
+		v := describe(id, d, nodes)
+		switch {
+		case d.err != nil:
+		case !hasCluster:
+			v.Status = statusRecorded
+		default:
+			v.Status, v.Detail = explainNoPV(f, d, withPV)
+		}
+		volumes = append(volumes, v)
+	}
+	slices.SortStableFunc(volumes, func(a, b Volume) int { return cmp.Or(cmp.Compare(a.PVC, b.PVC), cmp.Compare(a.ID, b.ID)) })
+	return volumes
+}
+
+func describe(id string, d diskFacts, nodes map[string]string) Volume {
+	switch {
+	case errors.Is(d.err, vsphere.ErrVolumeNotFound):
+		return Volume{ID: id, Status: statusNoDisk}
+	case d.err != nil:
+		return Volume{ID: id, Status: statusUnknown, Detail: d.err.Error()}
+	}
+	v := Volume{ID: id, Status: statusOK, Bytes: d.Bytes, Datastore: d.Datastore, Path: d.Path, Snapshots: d.Snapshots}
+	if !d.Unfinished && d.PVC != "" {
+		v.PVC = d.PVCNamespace + "/" + d.PVC
+	}
+	if !d.Unfinished {
+		v.PV = d.PV
+	}
+	for _, holder := range d.Holders {
+		if name := nodes[holder.NodeID]; name != "" {
+			v.Nodes = append(v.Nodes, name)
+		} else {
+			v.OtherVMs = append(v.OtherVMs, holder.Name)
+		}
+	}
+	return v
+}
+
+// explainNoPV is careful, because people delete what is called an orphan.
+func explainNoPV(f facts, d diskFacts, withPV map[string]bool) (Status, string) {
+	if users := f.users(d.DiskReport); len(users) > 0 {
+		return statusOtherDriver, "PersistentVolume " + users[0].Name + " uses it"
+	}
+	// Of the disks that one create made, the controller hands out the oldest.
+	for id, twin := range f.disks {
+		if id != d.ID && twin.Name == d.Name && twin.PV == d.PV && (withPV[id] || cmp.Or(twin.Created.Compare(d.Created), cmp.Compare(id, d.ID)) < 0) {
+			return statusSpare, "two controllers raced to make " + d.Name + ", and its disk is another"
+		}
+	}
+	if slices.ContainsFunc(f.claims, func(c corev1.PersistentVolumeClaim) bool {
+		return c.Spec.VolumeName == "" && strings.Contains(d.Name, "-"+string(c.UID))
+	}) {
+		return statusProvisioning, ""
+	}
+	if d.Unfinished && d.Cluster == "" {
+		return statusUnfinished, d.Name + " is recorded under no cluster-id, so another cluster may be making it"
+	}
+	if d.Unfinished {
+		return statusUnfinished, d.Name
+	}
+	return statusNoPV, ""
+}
+
+// Incomplete returns an error if vCenter could not say all that the list should.
+func (l VolumeList) Incomplete() error {
+	if len(l.Unsearched) > 0 {
+		return fmt.Errorf("the list may lack disks, because these datastores are inaccessible: %q", l.Unsearched)
+	}
+	if slices.ContainsFunc(l.Volumes, func(v Volume) bool { return v.Status == statusUnknown }) {
+		return errors.New("some disks could not be read")
+	}
+	return nil
+}
+
+// WriteText writes the list as a table.
+func (l VolumeList) WriteText(w io.Writer) error {
+	rows := [][]string{{"ID", "PVC", "SIZE", "DATASTORE", "NODE", "SNAPSHOTS", "STATUS"}}
+	for _, v := range l.Volumes {
+		holders := slices.Clone(v.Nodes)
+		for _, vm := range v.OtherVMs {
+			holders = append(holders, "VM "+vm)
+		}
+		status := string(v.Status)
+		if v.Status == statusNoDisk {
+			status += ": PersistentVolume " + v.PV
+		} else if v.Detail != "" {
+			status += ": " + v.Detail
+		}
+		rows = append(rows, []string{v.ID, cmp.Or(v.PVC, "-"), quantity(v.Bytes).String(), cmp.Or(v.Datastore, "-"), cmp.Or(strings.Join(holders, ", "), "-"), strconv.Itoa(v.Snapshots), status})
+	}
+	return writeTable(w, rows)
+}

@@ -1,0 +1,119 @@
+package vsphere
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+
+	"github.com/vmware/govmomi/vim25/methods"
+	"github.com/vmware/govmomi/vim25/types"
+)
+
+// These calls let the self-test see what the rest of the package assumes, and works around.
+
+// Linkage is what vCenter shows of the link between a disk and a VM.
+type Linkage struct {
+	// Listed is true if the VM has a device for the disk, which has DeviceBytes.
+	Listed      bool
+	DeviceBytes int64
+	// DiskID is the device's vDiskId, Association and ConsumerID are the disk's two lists of VMs.
+	DiskID, Association, ConsumerID bool
+}
+
+// Linkage reads the link between a volume and a node's VM from both ends.
+func (c *Client) Linkage(ctx context.Context, volumeID, nodeID string) (Linkage, error) {
+	w, m, err := c.current(ctx, nodeID)
+	if err != nil {
+		return Linkage{}, err
+	}
+	d, err := c.findDisk(ctx, w, volumeID)
+	if err != nil {
+		return Linkage{}, err
+	}
+	res, err := methods.RetrieveVStorageObjectAssociations(ctx, w.vim, &types.RetrieveVStorageObjectAssociations{
+		This: w.diskManager(), Ids: []types.RetrieveVStorageObjSpec{{Id: types.ID{Id: d.id}, Datastore: d.datastore}},
+	})
+	if err != nil {
+		return Linkage{}, unavailable("asking which VMs use volume "+d.id, err)
+	}
+	device, listed := m.find(d.id, d.path)
+	link := Linkage{Listed: listed, DeviceBytes: device.bytes, DiskID: device.volumeID == d.id, ConsumerID: len(d.consumers) > 0}
+	for _, answer := range res.Returnval {
+		for _, association := range answer.VmDiskAssociations {
+			link.Association = link.Association || association.VmId == m.ref.Value
+		}
+	}
+	return link, nil
+}
+
+// RejectsStaleVersion asks for a scratch volume's removal under an old changeVersion, and reports
+// whether vCenter refused for that reason. If it did not, the volume may be off the VM.
+func (c *Client) RejectsStaleVersion(ctx context.Context, volumeID, nodeID, stale string) (bool, error) {
+	w, m, err := c.current(ctx, nodeID)
+	if err != nil {
+		return false, err
+	}
+	d, err := c.findDisk(ctx, w, volumeID)
+	if err != nil {
+		return false, err
+	}
+	device, listed := m.find(d.id, d.path)
+	if !listed {
+		return false, errorf(ErrRefused, "volume %s is not on VM %s", d.id, m.name)
+	}
+	err = c.reconfigureOnce(ctx, w, m.ref, stale, deviceChange(change{volumeID: d.id}, device, 0))
+	if hasFault(err, &types.ConcurrentAccess{}) {
+		return true, nil
+	}
+	return false, err
+}
+
+// EmptyChangeMovesVersion reports whether a reconfigure that changes nothing gives the VM a new changeVersion.
+func (c *Client) EmptyChangeMovesVersion(ctx context.Context, nodeID string) (bool, error) {
+	for round := 1; ; round++ {
+		w, before, err := c.current(ctx, nodeID)
+		if err != nil {
+			return false, err
+		}
+		err = c.reconfigureOnce(ctx, w, before.ref, before.version)
+		if errors.Is(err, ErrBusy) && round < maxRounds {
+			continue // the node is at work
+		}
+		if err != nil {
+			return false, err
+		}
+		after, err := w.read(ctx, before.ref)
+		return err == nil && after.version != before.version, err
+	}
+}
+
+func (c *Client) reconfigureOnce(ctx context.Context, w *watch, vm ref, version string, specs ...types.BaseVirtualDeviceConfigSpec) error {
+	return (&batch{Client: c, vm: vm}).reconfigure(ctx, w, &machine{ref: vm, version: version}, specs)
+}
+
+// ShowsTaskTag reports whether vCenter's recent tasks show which of them made the volume of this name.
+func (c *Client) ShowsTaskTag(ctx context.Context, name string) (bool, error) {
+	w, err := c.connected(ctx)
+	if err != nil {
+		return false, err
+	}
+	tasks, _, err := c.readJournal(ctx, w)
+	return slices.ContainsFunc(tasks, func(t types.TaskInfo) bool { return strings.Contains(t.ActivationId, tagFor(nameSubject(name))) }), err
+}
+
+// MadeFor returns the ID of the disk that CreateVolume has made for a spec, finished or not, or "".
+// It waits for a create that is still running.
+func (c *Client) MadeFor(ctx context.Context, spec VolumeSpec) (string, error) {
+	return exclusively(ctx, c, nameSubject(spec.Name), "the search for it", func(ctx context.Context) (string, error) {
+		w, err := c.connected(ctx)
+		if err != nil {
+			return "", err
+		}
+		d, err := c.findMade(ctx, w, spec)
+		if d == nil {
+			return "", err
+		}
+		return d.id, nil
+	})
+}

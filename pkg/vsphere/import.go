@@ -1,0 +1,281 @@
+package vsphere
+
+import (
+	"context"
+	"fmt"
+	"net/url"
+	"path"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/vmware/govmomi/fault"
+	"github.com/vmware/govmomi/find"
+	"github.com/vmware/govmomi/vim25/methods"
+	"github.com/vmware/govmomi/vim25/types"
+	"golang.org/x/sync/errgroup"
+)
+
+// vmdk is a descriptor file that exists.
+type vmdk struct {
+	vmdkPath
+	datastore *datastore
+	uuid      string // empty if a running VM has locked the file
+}
+
+// InspectImport describes the disk with this ID or path, and changes nothing. It refuses one that
+// must not become a volume.
+func (c *Client) InspectImport(ctx context.Context, idOrPath string) (DiskReport, error) {
+	w, err := c.connected(ctx)
+	if err != nil {
+		return DiskReport{}, err
+	}
+	if id := strings.ToLower(strings.TrimSpace(idOrPath)); isUUID(id) {
+		d, err := c.findDisk(ctx, w, id)
+		if err != nil {
+			return DiskReport{}, err
+		}
+		return w.inspectRegistered(ctx, d)
+	}
+	file, err := w.findVMDK(ctx, idOrPath)
+	if err != nil {
+		return DiskReport{}, err
+	}
+	disks, err := w.disksLike(ctx, file, true)
+	if err != nil {
+		return DiskReport{}, err
+	}
+	if at := slices.IndexFunc(disks, file.isFileOf); at >= 0 {
+		return w.inspectRegistered(ctx, disks[at])
+	}
+	return w.inspectPlain(ctx, file)
+}
+
+func (w *watch) inspectRegistered(ctx context.Context, d *disk) (DiskReport, error) {
+	if isDraft(d.name) {
+		return DiskReport{}, errorf(ErrRefused, "disk %s is the unfinished copy %s; restore or clone its source again", d.id, d.name)
+	}
+	r, err := w.report(ctx, d)
+	if err != nil || r.Cluster != "" { // what a cluster has recorded is a volume already
+		return r, err
+	}
+	file, err := parseVMDKPath(d.path)
+	store := w.datastore(d.datastore)
+	if err != nil || store == nil {
+		return r, errorf(ErrRefused, "disk %s is not a VMDK on a datastore of the configured datacenters", d.id)
+	}
+	if at := slices.IndexFunc(r.Holders, func(h Holder) bool { return h.NodeID == "" }); at >= 0 {
+		return r, errorf(ErrRefused, "disk %s may be the boot disk of VM %s, which vCenter does not show to %s; give that account read access to the VM", d.id, r.Holders[at].Name, w.settings.User)
+	}
+	uses, err := w.usesOf(ctx, file, store, "")
+	if err != nil {
+		return r, err
+	}
+	return r, refuseBootDisk(file, uses)
+}
+
+func (w *watch) inspectPlain(ctx context.Context, file vmdk) (DiskReport, error) {
+	r := DiskReport{Name: file.name(), Path: file.String(), Datastore: file.store}
+	uses, err := w.usesOf(ctx, file.vmdkPath, file.datastore, file.uuid)
+	if err != nil {
+		return r, err
+	}
+	if err := refuseBootDisk(file.vmdkPath, uses); err != nil {
+		return r, err
+	}
+	for _, u := range uses {
+		if len(u.device.files) > 1 && u.device.volumeID == "" {
+			return r, errorf(ErrRefused, "%s is part of a snapshot chain of VM %s, and alone lacks some of the data; delete that VM's snapshots first", file, u.vm.name)
+		}
+		r.Bytes, r.Holders = u.device.bytes, append(r.Holders, u.vm.holder())
+	}
+	switch {
+	case len(uses) > 0:
+	case file.uuid == "":
+		return r, errorf(ErrRefused, "%s is locked by a VM that vCenter does not show to %s; give that account read access to the VM, or remove the disk from it", file, w.settings.User)
+	case file.namedLikeBootDisk():
+		return r, errorf(ErrRefused, "%s has its folder's name, as the boot disk of a hidden or unregistered VM would; if it holds only data, register it with `govc disk.register` and import the ID that this prints", file)
+	}
+	if base := file.base(); base != file.vmdkPath {
+		if parent, err := w.statVMDK(ctx, base, file.datastore); err != nil || parent != nil {
+			return r, errorf(ErrRefused, "%s seems to be a snapshot's delta of %s; consolidate the two, and import that", file, base)
+		}
+	}
+	return r, nil
+}
+
+// findVMDK resolves a path. Datacenters can have datastores of one name, so it looks in each.
+func (w *watch) findVMDK(ctx context.Context, text string) (vmdk, error) {
+	p, err := parseVMDKPath(text)
+	if err != nil {
+		return vmdk{}, err
+	}
+	var names []string
+	var found []vmdk
+	searched := map[string]bool{}
+	for _, store := range w.allDatastores() {
+		names = append(names, store.name)
+		if store.name != p.store && path.Base(store.url) != p.store || searched[store.url] {
+			continue
+		}
+		searched[store.url] = true
+		file, err := w.statVMDK(ctx, vmdkPath{store.name, p.file}, store)
+		switch {
+		case file != nil:
+			found = append(found, *file)
+		case extentSuffix.MatchString(p.file):
+			return vmdk{}, errorf(ErrInvalid, "%s is not a disk's descriptor; name %s", p, vmdkPath{p.store, extentSuffix.ReplaceAllString(p.file, ".vmdk")})
+		case err != nil:
+			return vmdk{}, err
+		}
+	}
+	switch {
+	case len(searched) == 0:
+		return vmdk{}, errorf(ErrInvalid, "no datastore is named %q; the vCenter account sees: %s", p.store, summarize(names))
+	case len(found) == 0:
+		return vmdk{}, errorf(ErrVolumeNotFound, "%s does not exist; Storage vMotion or Storage DRS may have moved it", p)
+	case len(found) > 1:
+		return vmdk{}, errorf(ErrInvalid, "%s exists on %d datastores of that name; write it as %s or %s", p, len(found), found[0].byURL(), found[1].byURL())
+	}
+	return found[0], nil
+}
+
+func (f vmdk) byURL() string { return strings.TrimRight(f.datastore.url, "/") + "/" + f.file }
+
+// statVMDK returns nil if the file does not exist. It needs no privilege to browse the datastore.
+func (w *watch) statVMDK(ctx context.Context, p vmdkPath, store *datastore) (*vmdk, error) {
+	uuid, err := w.backingUUID(ctx, &disk{path: p.String(), datastore: store.ref})
+	switch {
+	case hasFault(err, &types.FileNotFound{}):
+		return nil, nil
+	case err != nil && !hasFault(err, &types.FileLocked{}):
+		return nil, unavailable("reading "+p.String(), err)
+	}
+	return &vmdk{p, store, uuid}, nil
+}
+
+func (f vmdk) isFileOf(d *disk) bool {
+	p, err := parseVMDKPath(d.path)
+	return err == nil && (p == f.vmdkPath || p.base() == f.vmdkPath)
+}
+
+// disksLike returns the First Class Disks whose path may be the file's, which vCenter cannot look up.
+// The catalog saves a call for each of the others, but can be out of date.
+func (w *watch) disksLike(ctx context.Context, file vmdk, trustCatalog bool) ([]*disk, error) {
+	res, err := methods.ListVStorageObject(ctx, w.vim, &types.ListVStorageObject{This: w.diskManager(), Datastore: file.datastore.ref})
+	if err != nil {
+		return nil, unavailable("listing the disks on datastore "+file.store, err)
+	}
+	var ids []string
+	for _, id := range res.Returnval {
+		ids = append(ids, id.Id)
+	}
+	elsewhere := map[string]bool{}
+	for page := range slices.Chunk(ids, catalogPage) {
+		if trustCatalog {
+			results, _ := w.readCatalog(ctx, page) // without it, each disk is read
+			for _, r := range results {
+				p, err := parseVMDKPath(r.DiskPath)
+				elsewhere[r.Id.Id] = err == nil && p.base().name() != file.base().name()
+			}
+		}
+	}
+	var mu sync.Mutex
+	var like []*disk
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(maxBackgroundCalls)
+	for _, id := range slices.DeleteFunc(ids, func(id string) bool { return elsewhere[id] }) {
+		group.Go(func() error {
+			d, err := w.retrieveDisk(ctx, id, file.datastore.ref)
+			if err != nil {
+				return unavailable("reading disk "+id, err)
+			}
+			if d != nil && MayBeSameVMDK(d.path, file.String()) {
+				mu.Lock()
+				defer mu.Unlock()
+				like = append(like, d)
+			}
+			return nil
+		})
+	}
+	err = group.Wait()
+	return like, err
+}
+
+// RegisterDisk makes a VMDK that InspectImport has accepted a First Class Disk, in place, unless it
+// is one. It returns the disk's ID.
+func (c *Client) RegisterDisk(ctx context.Context, vmdkPath string) (string, error) {
+	w, err := c.connected(ctx)
+	if err != nil {
+		return "", err
+	}
+	file, err := w.findVMDK(ctx, vmdkPath)
+	if err != nil {
+		return "", err
+	}
+	datacenter, err := find.InventoryPath(ctx, w.vim, file.datastore.datacenter)
+	if err != nil {
+		return "", unavailable("reading the datacenter of "+file.String(), err)
+	}
+	address := w.vim.URL()
+	address.Path = "/folder/" + file.file
+	address.RawQuery = url.Values{"dcPath": {strings.TrimPrefix(datacenter, "/")}, "dsName": {file.store}}.Encode()
+	res, err := methods.RegisterDisk(ctx, w.vim, &types.RegisterDisk{This: w.diskManager(), Path: address.String(), Name: file.name()})
+	var exists *types.AlreadyExists
+	switch {
+	case err == nil:
+		return strings.ToLower(res.Returnval.Config.Id.Id), nil
+	case hasFault(err, exists):
+		fault.As(err, &exists)
+		return w.registeredAs(ctx, file, strings.ToLower(exists.Name))
+	}
+	return "", fmt.Errorf("registering %s: %w", file, callError(err))
+}
+
+// registeredAs finds the ID of a file that vCenter says has one. The fault may name it.
+func (w *watch) registeredAs(ctx context.Context, file vmdk, nameInFault string) (string, error) {
+	if isUUID(nameInFault) {
+		return nameInFault, nil
+	}
+	disks, err := w.disksLike(ctx, file, false)
+	if err != nil {
+		return "", err
+	}
+	if at := slices.IndexFunc(disks, file.isFileOf); at >= 0 {
+		return disks[at].id, nil
+	}
+	if len(disks) != 1 {
+		return "", errorf(ErrRefused, "%s is a First Class Disk already; find its ID with `govc disk.ls -l`, and import that", file)
+	}
+	return disks[0].id, nil
+}
+
+// ClaimDisk sets keepAfterDeleteVm on a disk, and records it as this cluster's. It refuses a disk
+// that is recorded under a cluster-id other than this one and takeFrom.
+func (c *Client) ClaimDisk(ctx context.Context, volumeID string, names Record, takeFrom string) error {
+	names.Cluster = c.Config().ClusterID
+	_, err := onVolume(ctx, c, volumeID, fmt.Sprintf("its import as %q from %q", names, takeFrom), func(ctx context.Context, w *watch) (struct{}, error) {
+		return struct{}{}, c.claim(ctx, w, volumeID, names, takeFrom)
+	})
+	return err
+}
+
+func (c *Client) claim(ctx context.Context, w *watch, volumeID string, names Record, takeFrom string) error {
+	d, err := c.findDisk(ctx, w, volumeID)
+	if err != nil {
+		return err
+	}
+	metadata, err := w.readMetadata(ctx, d)
+	if err != nil {
+		return err
+	}
+	if owner := ownerOf(metadata); owner != "" && owner != names.Cluster && owner != takeFrom {
+		return errorf(ErrRefused, "cluster-id %q has just recorded volume %s as its own", owner, d.id)
+	}
+	// Our own key is written even where CNS's says the same, since CNS may drop its record.
+	values := map[string]string{keyCluster: names.Cluster, keyPV: names.PV, keyPVC: names.PVC, keyPVCNamespace: names.PVCNamespace}
+	if err := w.protect(ctx, d); err != nil || metadata[keyCluster] != "" && recordOf(metadata) == names {
+		return err
+	}
+	return c.writeMetadata(ctx, w, "volume "+d.id, d, values, nil)
+}

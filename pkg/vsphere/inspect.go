@@ -1,0 +1,163 @@
+package vsphere
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+)
+
+// DiskReport is what an administrator may want to know of a disk.
+type DiskReport struct {
+	// ID is empty for a VMDK that is no First Class Disk yet. Its Bytes may then be unknown, and 0.
+	ID, Name, Path, Datastore string
+	Bytes                     int64
+	Created                   time.Time
+	Record
+	OutlivesVM, ChangeTracking bool
+	Snapshots                  int
+	Holders                    []Holder
+	// Unfinished marks a restore or clone that has not been completed. Its Record may be its source's.
+	Unfinished bool
+}
+
+// Record says whose a disk is, as this driver or CNS has recorded on it.
+type Record struct {
+	Cluster, PV, PVC, PVCNamespace string
+}
+
+// Holder is a VM that lists a disk. One that is hidden from us has no NodeID, and is unreachable.
+type Holder struct {
+	Name, NodeID string
+	State        VMState
+}
+
+func recordOf(metadata map[string]string) Record {
+	return Record{
+		Cluster:      ownerOf(metadata),
+		PV:           cmp.Or(metadata[keyPV], metadata[keyCNSPV]),
+		PVC:          cmp.Or(metadata[keyPVC], metadata[keyCNSPVC]),
+		PVCNamespace: cmp.Or(metadata[keyPVCNamespace], metadata[keyCNSPVCNamespace]),
+	}
+}
+
+// InspectDisk describes a First Class Disk as it is now. ErrVolumeNotFound is proof that it is gone.
+func (c *Client) InspectDisk(ctx context.Context, volumeID string) (DiskReport, error) {
+	w, err := c.connected(ctx)
+	if err != nil {
+		return DiskReport{}, err
+	}
+	d, err := c.findDisk(ctx, w, volumeID)
+	if err != nil {
+		return DiskReport{}, err
+	}
+	return w.report(ctx, d)
+}
+
+func (w *watch) report(ctx context.Context, d *disk) (DiskReport, error) {
+	metadata, err := w.readMetadata(ctx, d)
+	if err != nil {
+		return DiskReport{}, err
+	}
+	snapshots, err := w.readSnapshots(ctx, d)
+	if err != nil {
+		return DiskReport{}, err
+	}
+	r := DiskReport{
+		ID: d.id, Name: d.name, Path: d.path, Datastore: w.datastoreName(d.datastore), Bytes: d.bytes, Created: d.created,
+		Record: recordOf(metadata), OutlivesVM: d.outlivesVM, ChangeTracking: d.changeTracking, Snapshots: len(snapshots),
+		Unfinished: isDraft(d.name),
+	}
+	r.Holders, err = w.nameHolders(ctx, d)
+	return r, err
+}
+
+func (w *watch) nameHolders(ctx context.Context, d *disk) ([]Holder, error) {
+	held, err := w.holdersOfOne(ctx, d)
+	if err != nil {
+		return nil, err
+	}
+	var named []Holder
+	for _, vm := range held.vms {
+		m, err := w.read(ctx, vm)
+		if isHidden(err) {
+			named = append(named, Holder{Name: vm.Value})
+			continue
+		}
+		if err != nil {
+			return nil, unavailable("reading VM "+vm.Value+", which holds volume "+d.id, err)
+		}
+		held.unnamed = slices.DeleteFunc(held.unnamed, m.is)
+		if _, listed := m.find(d.id, d.path); listed || m.state() == VMUnreachable {
+			named = append(named, m.holder())
+		}
+	}
+	for _, consumer := range held.unnamed {
+		named = append(named, Holder{Name: consumer})
+	}
+	return named, nil
+}
+
+func (m *machine) holder() Holder { return Holder{Name: m.name, NodeID: m.uuid, State: m.state()} }
+
+// OwnedDisks returns the IDs of the disks that are recorded under this cluster-id, and of unfinished
+// copies that are recorded under none. It also names the inaccessible datastores, which may hold more.
+func (c *Client) OwnedDisks(ctx context.Context) (ids, unsearched []string, _ error) {
+	ctx = inBackground(ctx)
+	w, err := c.connected(ctx)
+	if err != nil {
+		return nil, nil, err
+	}
+	if err := c.scan(ctx, w, time.Now()); err != nil {
+		return nil, nil, err
+	}
+	if err := c.readUnknownOwners(ctx, w); err != nil {
+		return nil, nil, err
+	}
+	for _, store := range w.allDatastores() {
+		if !store.accessible {
+			unsearched = append(unsearched, store.name)
+		}
+	}
+	for id, e := range c.index.all() {
+		if e.owner == c.Config().ClusterID || e.owner == "" && isDraft(e.name) {
+			ids = append(ids, id)
+		}
+	}
+	return ids, unsearched, nil
+}
+
+func (x *index) all() map[string]indexEntry {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	return maps.Clone(x.entries)
+}
+
+// readUnknownOwners completes the index with the metadata that the lagging catalog did not have.
+func (c *Client) readUnknownOwners(ctx context.Context, w *watch) error {
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(maxBackgroundCalls)
+	for id, e := range c.index.all() {
+		if !e.ownerRead.IsZero() {
+			continue
+		}
+		group.Go(func() error {
+			d, err := c.findDisk(ctx, w, id)
+			if errors.Is(err, ErrVolumeNotFound) {
+				return nil
+			}
+			if err != nil {
+				return err
+			}
+			if d.metadata, err = w.readMetadata(ctx, d); err == nil {
+				c.index.putDisk(d)
+			}
+			return err
+		})
+	}
+	return group.Wait()
+}
