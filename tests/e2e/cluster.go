@@ -110,7 +110,16 @@ func joinShared(t *testing.T) *lab.Lab {
 
 // sharedOptions describes the shared lab. A test that needs more in its inventory adds that here.
 func sharedOptions() lab.Options {
-	return lab.Options{Simulator: simulator.Options{TaskLatency: TaskLatency}}
+	return lab.Options{Simulator: simulator.Options{
+		TaskLatency: TaskLatency,
+		// A class without parameters gets the first, which is the larger.
+		Datastores: []simulator.DatastoreSpec{{Name: simulator.DefaultDatastore}, {Name: "archive", Capacity: 1 << 40}},
+		Policies: []simulator.PolicySpec{
+			{Name: "Gold", Datastores: []string{simulator.DefaultDatastore}},
+			{Name: "Silver", Datastores: []string{simulator.DefaultDatastore}},
+			{Name: "Bronze", Datastores: []string{"archive"}},
+		},
+	}}
 }
 
 func startLab(t testing.TB, o lab.Options) *lab.Lab {
