@@ -16,7 +16,7 @@
 // Every test ends with a check that vCenter recorded no violation. One that fails prints the cluster's state,
 // and saves all logs in dist/e2e.
 //
-// Processor time limits the suite, and starting a lab costs as much as some fifty pods. So:
+// Processor time limits the suite, and every lab takes some, to start and while it idles. So:
 //
 //   - Use [Shared] unless the test disturbs nodes, the driver or the whole of vCenter. There, aim a fault
 //     at a disk's ID, and expect other tests' pods and disks.

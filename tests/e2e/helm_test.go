@@ -26,7 +26,7 @@ func TestHelmInstall(t *testing.T) {
 	c.Step("installing, with the configuration and a class in the values")
 	c.Kubectl("--namespace="+lab.DriverNamespace, "delete", "secret", "vmdk-csi-config")
 	c.Helm("install", "vmdk-csi", packages[0], "--namespace", lab.DriverNamespace, "--set", lab.ChartOverrides,
-		"--set", "controller.replicas=1,storageClasses[0].name=fast", "--set-file", "config.content="+c.Sim.ConfigFile())
+		"--set", "storageClasses[0].name=fast", "--set-file", "config.content="+c.Sim.ConfigFile())
 	require.NoError(t, c.WaitDriver(c.Context()))
 	claims := c.Pod(Workload{Name: "db", Volumes: []Volume{{Class: "fast"}}})
 	for _, name := range []string{"storageclass.yaml", "statefulset.yaml", "raw-block.yaml"} {

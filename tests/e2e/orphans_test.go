@@ -14,7 +14,7 @@ import (
 )
 
 func TestNoOrphans(t *testing.T) {
-	c := Exclusive(t, lab.Options{Simulator: simulator.Options{Nodes: 1}, Values: "controller: {replicas: 1}"})
+	c := Exclusive(t, lab.Options{Simulator: simulator.Options{Nodes: 1}})
 	node := c.Node("node-1")
 	set := Workload{Name: "db", Replicas: 2, Volumes: []Volume{{Name: "data"}, {Name: "raw", Block: true}}}
 	claims := c.StatefulSet(set)

@@ -19,7 +19,7 @@ func TestRecreateStatefulSet(t *testing.T) {
 	// The attacher gives up on a call after 5 s instead of 2 minutes, so that the test can wait for a time-out.
 	c := Exclusive(t, lab.Options{
 		Simulator: simulator.Options{Nodes: 1},
-		Values:    "{controller: {replicas: 1}, sidecars: {attacher: {extraArgs: [--timeout=5s]}}}",
+		Values:    "sidecars: {attacher: {extraArgs: [--timeout=5s]}}",
 	})
 	const node = "node-1"
 	set := Workload{Name: "db", Replicas: 3, Volumes: []Volume{{Name: "data"}, {Name: "log"}}}
@@ -81,8 +81,19 @@ func (d detachTrouble) recreate(c *Cluster, set Workload, node string) {
 		})
 	}
 	c.StatefulSet(set)
+	var pods []corev1.Pod
 	c.Eventually("kubelet has the new pods", func() error {
-		pods := slices.DeleteFunc(c.Pods(set.Name), func(pod corev1.Pod) bool { return pod.DeletionTimestamp != nil || pod.Status.StartTime == nil })
+		pods = slices.DeleteFunc(c.Pods(set.Name), func(pod corev1.Pod) bool { return pod.DeletionTimestamp != nil || pod.Status.StartTime == nil })
 		return Expect(len(pods) == int(set.Replicas), "it has %d", len(pods))
 	})
+	if d.reported != "" {
+		// Kubernetes now tries to attach, and backs off. If the old VolumeAttachment goes within the first 500 ms of a
+		// try, that try waits 2 minutes for it before the next succeeds. The test passes either way, but after four
+		// tries it seldom has to sit that out.
+		c.Eventually("Kubernetes has tried to attach several times", func() error {
+			return Expect(slices.ContainsFunc(c.Events(pods[0].Name), func(e corev1.Event) bool {
+				return e.Reason == "FailedAttachVolume" && e.Count >= 4 && e.InvolvedObject.UID == pods[0].UID
+			}), "it has not")
+		})
+	}
 }
