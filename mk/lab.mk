@@ -10,6 +10,9 @@ lab: build ## Start Kubernetes with the driver and a simulated vCenter (needs ro
 lab-down: ## Stop the lab and remove what it made, also after a crash
 	go run ./cmd/vmdk-lab down --name '$(LAB)'
 
+E2E = -tags e2e -v -count=1 -timeout 40m
+
 .PHONY: e2e
 e2e: ## Run the tests on real Kubernetes, or just RUN=Name (needs root)
-	go test -C tests/e2e -tags e2e -v -count=1 -timeout 40m $(if $(RUN),-run '^(Test)?($(RUN))$$') $(E2EFLAGS)
+	go test -C tests/e2e $(E2E) $(if $(RUN),-run '^(Test)?($(RUN))$$') $(E2EFLAGS)
+	$(if $(RUN),,go test -C cmd/vmdk-lab $(E2E) -run '^TestLabCommands$$')

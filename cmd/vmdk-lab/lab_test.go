@@ -1,0 +1,141 @@
+//go:build e2e
+
+package main
+
+import (
+	"encoding/json"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/vmdk-csi/vmdk-csi/tests/asroot"
+	"github.com/vmdk-csi/vmdk-csi/tests/lab"
+)
+
+func TestLabCommands(t *testing.T) {
+	asroot.Require(t)
+	program := filepath.Join(t.TempDir(), "vmdk-lab")
+	out, err := exec.Command("go", "build", "-o", program, ".").CombinedOutput()
+	require.NoError(t, err, "%s", out)
+	name := fmt.Sprintf("commands-%d", os.Getpid())
+	vmdkLab := func(args ...string) {
+		t.Helper()
+		out, err := exec.Command(program, append(args, "--name", name)...).CombinedOutput()
+		require.NoError(t, err, "%s", out)
+	}
+	dir, err := lab.SandboxDir(name)
+	require.NoError(t, err)
+	programs, err := lab.FindKubernetes(t.Context())
+	require.NoError(t, err)
+	kubectl := func(args ...string) (string, error) {
+		flags := []string{"--kubeconfig", filepath.Join(dir, "kubeconfig"), "--cache-dir", filepath.Join(dir, "kubectl")}
+		out, err := exec.Command(programs["kubectl"], append(flags, args...)...).CombinedOutput()
+		return string(out), err
+	}
+	waitLog := func(pod, pattern string) {
+		t.Helper()
+		require.EventuallyWithT(t, func(t *assert.CollectT) {
+			log, _ := kubectl("logs", pod)
+			assert.Regexp(t, pattern, log)
+		}, 4*time.Minute, time.Second)
+	}
+
+	t.Cleanup(func() { vmdkLab("down") })
+	vmdkLab("up", "--nodes=1", "--task-latency=100ms")
+	applied, err := kubectl("apply", "--filename=../../deploy/examples/storageclass.yaml",
+		"--filename=../../deploy/examples/statefulset.yaml", "--filename=../../deploy/examples/raw-block.yaml")
+	require.NoError(t, err, applied)
+	const firstStart = `^[^\n]* on node-1\n$`
+	waitLog("diary-0", firstStart)
+	waitLog("raw", `^\d+\n$`)
+
+	vmdkLab("kubelet", "stop", "node-1")
+	waitLog("diary-0", "connection refused")
+	vmdkLab("kubelet", "start", "node-1")
+	waitLog("diary-0", firstStart)
+
+	made := findRemains(t, dir)
+	vmdkLab("power", "off", "node-1")
+	made.requireLoopsGone(t)
+	vmdkLab("power", "on", "node-1")
+	waitLog("diary-0", `^([^\n]* on node-1\n){2}$`)
+	waitLog("raw", `^\d+\n$`)
+
+	made = findRemains(t, dir)
+	crash(t, program)
+	require.DirExists(t, dir, "the crash left down nothing to do")
+	vmdkLab("down")
+	// A cgroup can be removed only once it has no process.
+	for _, path := range append(made.cgroups, dir) {
+		assert.NoDirExists(t, path)
+	}
+	made.requireLoopsGone(t)
+}
+
+// remains is what a lab has on the host.
+type remains struct {
+	cgroups []string
+	// loops maps a device's directory in sysfs to its sequence number, which changes when it is released.
+	loops map[string]string
+}
+
+func findRemains(t *testing.T, dir string) remains {
+	record, err := os.ReadFile(filepath.Join(dir, "cgroup.json"))
+	require.NoError(t, err)
+	var group struct {
+		Unified string
+		Legacy  []string
+	}
+	require.NoError(t, json.Unmarshal(record, &group))
+	found := remains{cgroups: append(group.Legacy, group.Unified), loops: map[string]string{}}
+
+	devices, err := filepath.Glob("/sys/block/loop*")
+	require.NoError(t, err)
+	for _, device := range devices {
+		if strings.Contains(readOrEmpty(device+"/loop/backing_file"), filepath.Base(group.Unified)) {
+			found.loops[device] = readOrEmpty(device + "/diskseq")
+		}
+	}
+	// Kubelet's own device on top of the raw volume keeps that disk bound for as long as it lives.
+	require.Len(t, found.loops, 2)
+	return found
+}
+
+func (r remains) requireLoopsGone(t *testing.T) {
+	t.Helper()
+	require.EventuallyWithT(t, func(t *assert.CollectT) {
+		for device, sequence := range r.loops {
+			assert.NotEqual(t, sequence, readOrEmpty(device+"/diskseq"), "%s is still bound", device)
+		}
+	}, time.Minute, 200*time.Millisecond)
+}
+
+// crash kills the lab's three processes, its janitor among them, before any can react to another's end.
+func crash(t *testing.T, program string) {
+	commands, err := filepath.Glob("/proc/[0-9]*/cmdline")
+	require.NoError(t, err)
+	commands = slices.DeleteFunc(commands, func(file string) bool { return !strings.HasPrefix(readOrEmpty(file), program+"\x00up\x00") })
+	require.Len(t, commands, 3)
+	for _, signal := range []syscall.Signal{syscall.SIGSTOP, syscall.SIGKILL} {
+		for _, file := range commands {
+			pid, err := strconv.Atoi(filepath.Base(filepath.Dir(file)))
+			require.NoError(t, err)
+			_ = syscall.Kill(pid, signal) // One dies with its parent.
+		}
+	}
+}
+
+func readOrEmpty(path string) string {
+	data, _ := os.ReadFile(path)
+	return string(data)
+}
