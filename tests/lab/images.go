@@ -142,7 +142,11 @@ func buildah(ctx context.Context, cache string, args ...string) error {
 	dir := filepath.Join(cache, "buildah")
 	storage := []string{"--root=" + filepath.Join(dir, "root"), "--runroot=" + filepath.Join(dir, "run"), "--storage-driver=overlay"}
 	// Buildah also keeps a cache under /var/lib, with no flag to move it.
-	script := []string{"-ec", `[ ! -d /var/lib/containers ] || mount -t tmpfs tmpfs /var/lib/containers; exec buildah "$@"`, "buildah"}
+	const hostCache = "/var/lib/containers"
+	if os.Mkdir(hostCache, 0o700) == nil {
+		defer func() { _ = os.Remove(hostCache) }()
+	}
+	script := []string{"-ec", "mount -t tmpfs tmpfs " + hostCache + `; exec buildah "$@"`, "buildah"}
 	_, err := output(withOwnMounts(exec.CommandContext(ctx, "bash", append(append(script, storage...), args...)...)))
 	return err
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 )
 
 // SysfsPath is where a node sees its VM's sysfs tree. The real /sys is the host's.
@@ -56,6 +57,11 @@ func (n *Node) provision(providerID bool) error {
 	assets, id := n.lab.sandbox.Assets, ""
 	if providerID {
 		id = "vsphere://" + n.UUID
+	}
+	for _, path := range []string{n.dir, assets.Stores[0], assets.Programs["kubelet"]} {
+		if strings.HasPrefix(path, "/var/lib/") || strings.HasPrefix(path, "/run/") {
+			return fmt.Errorf("a node cannot reach %s, since it has a /var/lib and a /run of its own: move that elsewhere", path)
+		}
 	}
 	err := writeFiles(n.dir, map[string]string{
 		"boot.sh": bootScript,
