@@ -46,7 +46,7 @@ func (c *Client) attach(ctx context.Context, w *watch, d *disk, m *machine, mode
 	uuid := c.uuidBeforeAttach(ctx, w, d, m)
 	var cleared []ref
 	for try := 1; ; try++ {
-		r := &request{change: change{volumeID: d.id, path: d.path, add: d, mode: mode, uuid: uuid}, nodeID: m.uuid, cleared: cleared}
+		r := &request{change: change{volumeID: d.id, path: d.path, add: d, mode: mode, uuid: uuid}, nodeID: m.uuid, caller: ctx, cleared: cleared}
 		c.enqueue(m.ref, r)
 		err := r.wait(ctx)
 		if err == nil {
@@ -160,7 +160,7 @@ func (c *Client) takeFrom(ctx context.Context, w *watch, d *disk, vm ref) error 
 		return inUseError(d.id, holder)
 	}
 	klog.InfoS("Taking a volume from a powered-off VM", "volume", d.id, "vm", holder.name)
-	r := &request{change: change{volumeID: d.id, path: d.path, onlyIfOff: true}}
+	r := &request{change: change{volumeID: d.id, path: d.path, onlyIfOff: true}, caller: ctx}
 	c.enqueue(vm, r)
 	if err := r.wait(ctx); err != nil || r.changed {
 		return err

@@ -171,7 +171,7 @@ func (c *Client) create(ctx context.Context, w *watch, spec VolumeSpec) (*disk, 
 // makeDisk runs a task that makes a disk: a blank one with this metadata, or, with none, a draft.
 // It returns the disk to go on with, which is another if a second controller began just before us.
 func (c *Client) makeDisk(ctx context.Context, w *watch, name string, spec VolumeSpec, metadata map[string]string, start func(context.Context) (ref, error)) (*disk, error) {
-	result, task, taskErr := c.runDiskTask(ctx, name, nameSubject(spec.Name), start)
+	result, task, taskErr := c.runDiskTask(ctx, name, nameSubject(spec.Name), ifWanted(start))
 	if errors.Is(taskErr, errUnknownOutcome) || taskErr != nil && task.Value == "" {
 		return nil, taskErr
 	}

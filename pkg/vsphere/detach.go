@@ -112,7 +112,7 @@ func (c *Client) locate(ctx context.Context, w *watch, m *machine, volumeIDs []s
 func (c *Client) remove(ctx context.Context, w *watch, m *machine, volumeIDs []string, onlyIfOff bool) map[string]error {
 	requests, located := c.locate(ctx, w, m, volumeIDs)
 	for _, r := range requests {
-		r.onlyIfOff = onlyIfOff
+		r.onlyIfOff, r.caller = onlyIfOff, ctx
 	}
 	c.enqueue(m.ref, requests...)
 	failures := map[string]error{}

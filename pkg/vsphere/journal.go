@@ -163,6 +163,16 @@ func (c *Client) runDiskTask(ctx context.Context, name, subject string, start fu
 	return result, task, err
 }
 
+// ifWanted guards the start of a task with checkWanted.
+func ifWanted(start func(context.Context) (ref, error)) func(context.Context) (ref, error) {
+	return func(ctx context.Context) (ref, error) {
+		if err := checkWanted(ctx); err != nil {
+			return ref{}, err
+		}
+		return start(ctx)
+	}
+}
+
 // rivals returns the tasks on a subject that other processes started before our own, and that
 // have not failed.
 func rivals(tasks []types.TaskInfo, subject string, own ref) []types.TaskInfo {

@@ -147,7 +147,7 @@ func (c *Client) setPolicy(ctx context.Context, w *watch, volumeID, name string)
 		}
 		return errorf(ErrInvalid, "volume %s is on datastore %s, which does not fit storage policy %q (those that do: %s); move it there with Storage vMotion, or clone it into a class with that policy", d.id, w.datastoreName(d.datastore), name, summarize(fitting))
 	}
-	_, _, err = c.runDiskTask(ctx, "UpdateVStorageObjectPolicy", "volume "+d.id, func(ctx context.Context) (ref, error) {
+	_, _, err = c.runDiskTask(ctx, "UpdateVStorageObjectPolicy", "volume "+d.id, ifWanted(func(ctx context.Context) (ref, error) {
 		res, err := methods.UpdateVStorageObjectPolicy_Task(ctx, w.vim, &types.UpdateVStorageObjectPolicy_Task{
 			This: w.diskManager(), Id: types.ID{Id: d.id}, Datastore: d.datastore, Profile: p.spec(),
 		})
@@ -155,7 +155,7 @@ func (c *Client) setPolicy(ctx context.Context, w *watch, volumeID, name string)
 			return ref{}, err
 		}
 		return res.Returnval, nil
-	})
+	}))
 	if err != nil {
 		return fmt.Errorf("giving volume %s storage policy %q: %w", d.id, name, err)
 	}

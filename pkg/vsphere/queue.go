@@ -17,6 +17,8 @@ const (
 type request struct {
 	change
 	nodeID string
+	// caller, if set, withdraws the change by giving up before it is sent.
+	caller context.Context
 	// cleared are VMs that vCenter names as the disk's consumers, but that were seen not to list it.
 	cleared []ref
 

@@ -44,6 +44,11 @@ func (b *batch) screen(ctx context.Context, w *watch, m *machine, requests []*re
 		}
 	}
 	asking.Wait()
+	for _, r := range requests {
+		if r.err == nil && r.caller != nil {
+			r.err = checkWanted(r.caller)
+		}
+	}
 }
 
 // heldError stops an attach because other VMs may list the disk.

@@ -195,7 +195,7 @@ func (c *Client) checkSnapshotLimit(w *watch, d *disk, all []Snapshot) error {
 }
 
 func (c *Client) takeSnapshot(ctx context.Context, w *watch, d *disk, name string) (Snapshot, error) {
-	result, _, taskErr := c.runDiskTask(ctx, "VStorageObjectCreateSnapshot", "volume "+d.id, func(ctx context.Context) (ref, error) {
+	result, _, taskErr := c.runDiskTask(ctx, "VStorageObjectCreateSnapshot", "volume "+d.id, ifWanted(func(ctx context.Context) (ref, error) {
 		res, err := methods.VStorageObjectCreateSnapshot_Task(ctx, w.vim, &types.VStorageObjectCreateSnapshot_Task{
 			This: w.diskManager(), Id: types.ID{Id: d.id}, Datastore: d.datastore, Description: name,
 		})
@@ -203,7 +203,7 @@ func (c *Client) takeSnapshot(ctx context.Context, w *watch, d *disk, name strin
 			return ref{}, err
 		}
 		return res.Returnval, nil
-	})
+	}))
 	// The list decides: a task can fail after it has done its work.
 	all, err := w.readSnapshots(ctx, d)
 	if err != nil {

@@ -93,6 +93,9 @@ func (c *Client) runTask(ctx context.Context, name string, start func() (ref, er
 
 // callError tells vCenter's refusal of a call that changes something from a lost request or reply.
 func callError(err error) error {
+	if errors.Is(err, errAbandoned) {
+		return err
+	}
 	if hasFault(err, &types.NotAuthenticated{}) {
 		return unavailable("the vCenter session expired", err)
 	}
