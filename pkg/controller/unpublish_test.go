@@ -176,3 +176,18 @@ func TestDetachAndAttachOnOneNodeKeepTheirOrder(t *testing.T) {
 	f.must(f.publish(f.create("queued behind the held task"), "node-1"))
 	f.wantOn(id, "node-1")
 }
+
+func TestUnpublishDoesNotLoseADiskWithoutAnIDThatMovesUnderItsTask(t *testing.T) {
+	f := newFixture(t, simulator.Options{Assumptions: simulator.Assumptions{ReconfigureOmitsDiskID: true}})
+	id := f.attached("a", "node-1")
+	held := f.sim.Inject(simulator.Fault{Kind: simulator.HoldTask, Method: reconfigure})
+	done := make(chan error)
+	go func() { done <- f.unpublish(id, "node-1") }()
+	f.await(held.Hit())
+	f.must(f.sim.MoveDisk(id, simulator.DefaultDatastore))
+	held.Release()
+	if <-done != nil {
+		f.must(f.unpublish(id, "node-1"))
+	}
+	f.wantOn(id)
+}

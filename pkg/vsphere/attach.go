@@ -162,7 +162,7 @@ func (c *Client) takeFrom(ctx context.Context, w *watch, d *disk, vm ref) error 
 	klog.InfoS("Taking a volume from a powered-off VM", "volume", d.id, "vm", holder.name)
 	r := &request{change: change{volumeID: d.id, path: d.path, onlyIfOff: true}, caller: ctx}
 	c.enqueue(vm, r)
-	if err := r.wait(ctx); err != nil || r.changed {
+	if err := r.wait(ctx); err != nil || r.applied {
 		return err
 	}
 	return c.checkUnmoved(ctx, w, d)

@@ -209,6 +209,9 @@ func (b *batch) sendNext(ctx context.Context, w *watch, m *machine, requests []*
 		klog.InfoS("A VM task failed", "vm", m.name, "disks", len(sending), "cause", failure)
 		return refused, sending, failure
 	}
+	for _, r := range sending {
+		r.applied = true
+	}
 	return refused, nil, nil
 }
 

@@ -118,7 +118,7 @@ func (c *Client) remove(ctx context.Context, w *watch, m *machine, volumeIDs []s
 	failures := map[string]error{}
 	for i, r := range requests {
 		err := r.wait(ctx)
-		if err == nil && located[i] != nil && !r.changed {
+		if err == nil && located[i] != nil && !r.applied {
 			if err = c.checkUnmoved(ctx, w, located[i]); errors.Is(err, ErrVolumeNotFound) {
 				err = nil
 			}

@@ -26,6 +26,7 @@ type request struct {
 	device  device // where the volume is, after an attach
 	vm      *machine
 	changed bool // a task was sent for it
+	applied bool // and succeeded
 	err     error
 	done    chan struct{}
 }
