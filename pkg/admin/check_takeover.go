@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/vmdk-csi/vmdk-csi/pkg/controller"
@@ -44,8 +45,12 @@ func (in *Installation) checkTakeover(ctx context.Context, o objects) (findings 
 	default:
 		findings = append(findings, found(OK, "official-driver", "", "its controller is not running"))
 	}
-	// The controller's own account may not read this, and need not: the check is for before the switch.
-	if _, err := in.Kube.AdmissionregistrationV1().ValidatingWebhookConfigurations().Get(ctx, officialWebhook, metav1.GetOptions{}); err == nil {
+	switch _, err := in.Kube.AdmissionregistrationV1().ValidatingWebhookConfigurations().Get(ctx, officialWebhook, metav1.GetOptions{}); {
+	case apierrors.IsNotFound(err):
+	case err != nil: // as in the controller's pod, whose account has no need to read it
+		findings = append(findings, found(Note, "official-webhook", "", "whether the official driver's admission webhook is gone could not be checked: %v", err).
+			fix("As an administrator, make sure that this finds none:", "kubectl", "get", "validatingwebhookconfiguration", officialWebhook))
+	default:
 		findings = append(findings, found(Warning, "official-webhook", "", "the official driver's admission webhook is installed; without its pods, it fails every request that it covers").
 			fix("Delete it along with that driver.", "kubectl", "delete", "validatingwebhookconfiguration", officialWebhook))
 	}

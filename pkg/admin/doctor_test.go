@@ -11,6 +11,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	admissionv1 "k8s.io/api/admissionregistration/v1"
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -222,6 +223,7 @@ func TestDoctorListsWhatATakeoverWouldNotCarryOver(t *testing.T) {
 	zoned.Spec.NodeAffinity = &corev1.VolumeNodeAffinity{Required: &corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{{
 		MatchExpressions: []corev1.NodeSelectorRequirement{{Key: "topology.csi.vmware.com/k8s-zone", Operator: corev1.NodeSelectorOpExists}},
 	}}}}
+	s.add(&admissionv1.ValidatingWebhookConfiguration{ObjectMeta: metav1.ObjectMeta{Name: "validation.csi.vsphere.vmware.com"}})
 	s.add(windows, inline, zoned, inTreePV("old", "[shared-1] kubevols/old.vmdk"), pv("share", takeover.DriverName, "file:53bf6fb7-fe9f-4bf8-9fd8-7a589bf77760"),
 		&storagev1.StorageClass{ObjectMeta: metav1.ObjectMeta{Name: "thin"}, Provisioner: "kubernetes.io/vsphere-volume"},
 		&storagev1.StorageClass{ObjectMeta: metav1.ObjectMeta{Name: "nfs"}, Provisioner: takeover.DriverName, Parameters: map[string]string{"csi.storage.k8s.io/fstype": "nfs4"}},
@@ -231,7 +233,7 @@ func TestDoctorListsWhatATakeoverWouldNotCarryOver(t *testing.T) {
 	report := s.doctor()
 	assert.ElementsMatch(t, []string{
 		"error several-vcenters", "error in-tree-volume old", "error in-tree-volume csi-inline-node-1", "error file-volume share", "error storage-class nfs",
-		"warning in-tree-class thin", "warning windows win-1", "warning official-driver",
+		"warning in-tree-class thin", "warning windows win-1", "warning official-driver", "warning official-webhook",
 	}, problems(report))
 	assert.Contains(t, text(t, report), "$ vmdk-csi import --context=prod pv/old\n")
 	assert.Contains(t, text(t, report), "topology.csi.vmware.com/k8s-zone")
