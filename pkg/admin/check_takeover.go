@@ -10,7 +10,6 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/vmdk-csi/vmdk-csi/pkg/controller"
 	"github.com/vmdk-csi/vmdk-csi/pkg/takeover"
 )
 
@@ -18,18 +17,6 @@ const (
 	inTreePlugin    = "kubernetes.io/vsphere-volume"
 	officialWebhook = "validation.csi.vsphere.vmware.com"
 )
-
-func checkClasses(o objects) (findings []Finding) {
-	for _, class := range o.classes {
-		if class.Provisioner != o.driver {
-			continue
-		}
-		if err := controller.CheckStorageClass(class.Parameters); err != nil {
-			findings = append(findings, found(Error, "storage-class", class.Name, "it can make no volume: %v", err).fix("Parameters cannot be changed, so delete the class and make it anew. Its volumes stay."))
-		}
-	}
-	return findings
-}
 
 // checkTakeover lists what stands in the way of serving the official driver's volumes.
 func (in *Installation) checkTakeover(ctx context.Context, o objects) (findings []Finding) {

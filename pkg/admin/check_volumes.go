@@ -115,10 +115,8 @@ func checkAttachment(f facts, a storagev1.VolumeAttachment) (findings []Finding)
 }
 
 func checkLink(driver, pv string, d diskFacts, node *nodeFacts, hasAttachment, attached bool) []Finding {
-	isVolume := func(name corev1.UniqueVolumeName) bool {
-		id, ours := strings.CutPrefix(string(name), "kubernetes.io/csi/"+driver+"^")
-		return ours && strings.EqualFold(id, d.ID)
-	}
+	uniqueName := "kubernetes.io/csi/" + driver + "^" + d.ID
+	isVolume := func(name corev1.UniqueVolumeName) bool { return strings.EqualFold(string(name), uniqueName) }
 	inStatus := slices.ContainsFunc(node.Status.VolumesAttached, func(v corev1.AttachedVolume) bool { return isVolume(v.Name) })
 	switch held := d.isOn(node.vm.NodeID); {
 	case attached && !held:

@@ -103,6 +103,7 @@ func (in *Installation) checkVCenter(ctx context.Context, r *Report, cfg *config
 	f.disks = in.readDisks(ctx, vc, o.volumeIDs())
 	r.add(checkPrivileges(ctx, vc, f)...)
 	r.add(checkNodes(f)...)
+	r.add(checkPlacement(ctx, vc, o)...)
 
 	// Volumes come and go meanwhile. Only what is wrong by both readings of Kubernetes is reported.
 	later := f

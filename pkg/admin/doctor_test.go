@@ -146,6 +146,13 @@ func TestDoctorNamesEachFaultWithItsRemedy(t *testing.T) {
 		"bad class": {plant: func(s *site) {
 			s.add(&storagev1.StorageClass{ObjectMeta: metav1.ObjectMeta{Name: "fast"}, Provisioner: driver.DefaultName, Parameters: map[string]string{"iops": "9"}})
 		}, want: []string{"error storage-class fast"}, says: "iops"},
+		"no such policy": {plant: func(s *site) {
+			s.add(&storagev1.StorageClass{ObjectMeta: metav1.ObjectMeta{Name: "gold"}, Provisioner: driver.DefaultName, Parameters: map[string]string{"storagepolicyname": "gold"}})
+		}, want: []string{"error storage-class gold"}, says: "no storage policy"},
+		"full datastore": {plant: func(s *site) {
+			s.must(s.SetDatastoreFree("shared-1", 0))
+			s.add(&storagev1.StorageClass{ObjectMeta: metav1.ObjectMeta{Name: "any"}, Provisioner: driver.DefaultName})
+		}, want: []string{"warning storage-class any"}},
 		"no snapshot CRDs": {plant: func(s *site) { s.kube.snapshotContents = "" }, says: "CRDs are not installed"},
 		"fenced": {plant: func(s *site) {
 			s.editNode("node-1", func(n *corev1.Node) {

@@ -139,7 +139,7 @@ func (im *importer) run(ctx context.Context, source string) (done Imported, _ er
 	if err != nil {
 		return done, err
 	}
-	p, err := im.inspect(ctx, idOrPath)
+	p, err := im.inspect(ctx, idOrPath, idOrPath)
 	if err != nil || im.DryRun {
 		return p.Imported, err
 	}
@@ -150,7 +150,7 @@ func (im *importer) run(ctx context.Context, source string) (done Imported, _ er
 		}
 		// Only now does it show whose it is, if it was registered under another spelling of its path.
 		done = Imported{ID: id, Path: p.Path, Changes: []string{"register it as the First Class Disk " + id}}
-		if p, err = im.inspect(ctx, id); err != nil {
+		if p, err = im.inspect(ctx, id, idOrPath); err != nil {
 			return done, err
 		}
 	}
@@ -161,12 +161,12 @@ func (im *importer) run(ctx context.Context, source string) (done Imported, _ er
 	return p.Imported, nil
 }
 
-func (im *importer) inspect(ctx context.Context, idOrPath string) (importPlan, error) {
+func (im *importer) inspect(ctx context.Context, idOrPath, given string) (importPlan, error) {
 	d, err := im.vc.InspectImport(ctx, idOrPath)
 	if err != nil {
 		return importPlan{}, err
 	}
-	return im.plan(d)
+	return im.plan(d, given)
 }
 
 // resolve turns pv/NAME into that PersistentVolume's ID or path.
@@ -195,7 +195,8 @@ type importPlan struct {
 	takeFrom string
 }
 
-func (im *importer) plan(d vsphere.DiskReport) (importPlan, error) {
+// plan decides about a disk, for which the user has given this ID or path.
+func (im *importer) plan(d vsphere.DiskReport, given string) (importPlan, error) {
 	p := importPlan{Imported: Imported{ID: d.ID, Path: d.Path}}
 	nodes := nodeNames(im.vms)
 	foreign := d.Cluster != "" && d.Cluster != im.clusterID
@@ -211,7 +212,7 @@ func (im *importer) plan(d vsphere.DiskReport) (importPlan, error) {
 			p.Notes = append(p.Notes, fmt.Sprintf("it is on %s VM %s; a pod gets it once that VM has released it or is powered off, and it is then removed from that VM", holder.State, holder.Name))
 		}
 	}
-	if err := im.planObjects(&p, d); err != nil {
+	if err := im.planObjects(&p, d, given); err != nil {
 		return importPlan{}, err
 	}
 	if d.ID == "" {
@@ -230,7 +231,7 @@ func (im *importer) plan(d vsphere.DiskReport) (importPlan, error) {
 }
 
 // planObjects never gives a disk a second PersistentVolume of this driver: two pods could then mount it.
-func (im *importer) planObjects(p *importPlan, d vsphere.DiskReport) error {
+func (im *importer) planObjects(p *importPlan, d vsphere.DiskReport, given string) (err error) {
 	users := im.users(d)
 	var old corev1.PersistentVolume
 	if at := slices.IndexFunc(users, im.isOurs); at >= 0 {
@@ -244,12 +245,13 @@ func (im *importer) planObjects(p *importPlan, d vsphere.DiskReport) error {
 			p.Notes = append(p.Notes, "PersistentVolume "+old.Name+" already has this disk, so no objects are printed")
 			return nil
 		}
-	} else if len(users) > 0 {
-		old = users[0]
-		if err := im.checkReplaceable(users); err != nil {
-			return err
-		}
+	} else if old, err = im.toReplace(users, d, given); err != nil {
+		return err
+	} else if old.Name != "" {
 		p.Notes = append(p.Notes, "before you apply the objects, stop the pod, wait until the disk is detached, and run: "+im.deleteCommand(old))
+	}
+	if !isSingleNode(old.Spec.AccessModes) {
+		p.Notes = append(p.Notes, "the new volume is ReadWriteOnce, since a disk serves one node at a time")
 	}
 	pv, claim := im.manifests(d, old)
 	for _, other := range im.claims {
@@ -261,13 +263,24 @@ func (im *importer) planObjects(p *importPlan, d vsphere.DiskReport) error {
 	return nil
 }
 
-func (im *importer) checkReplaceable(users []corev1.PersistentVolume) error {
-	for _, old := range users {
-		if old.Spec.PersistentVolumeReclaimPolicy != corev1.PersistentVolumeReclaimRetain {
-			return refuse("PersistentVolume %s has this disk, and would delete it when you replace its claim; first run: %s", old.Name, im.in.suggest(retainCommand(old.Name)...))
+// toReplace returns the other driver's PersistentVolume whose claim the disk takes over, or the zero
+// one. It does not guess between vSAN folders: a wrong guess would give a pod another's data.
+func (im *importer) toReplace(users []corev1.PersistentVolume, d vsphere.DiskReport, given string) (old corev1.PersistentVolume, _ error) {
+	doubtful := ""
+	for _, pv := range users {
+		switch inTree := pv.Spec.VsphereVolume; {
+		case inTree != nil && pv.Name != d.PV && !vsphere.SameVMDK(inTree.VolumePath, given) && !vsphere.SameVMDK(inTree.VolumePath, d.Path):
+			doubtful = pv.Name
+		case pv.Spec.PersistentVolumeReclaimPolicy != corev1.PersistentVolumeReclaimRetain:
+			return old, refuse("PersistentVolume %s has this disk, and would delete it when you replace its claim; first run: %s", pv.Name, im.in.suggest(retainCommand(pv.Name)...))
+		case old.Name == "":
+			old = pv
 		}
 	}
-	return nil
+	if old.Name == "" && doubtful != "" && im.Claim == "" {
+		return old, refuse("PersistentVolume %s may have this disk, under its folder's other name; if so, import pv/%[1]s, and if not, name a claim with --pvc", doubtful)
+	}
+	return old, nil
 }
 
 func (im *importer) deleteCommand(old corev1.PersistentVolume) string {

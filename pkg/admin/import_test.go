@@ -217,6 +217,26 @@ func TestImportCarriesAnInTreeVolumeOver(t *testing.T) {
 	assert.Contains(t, one.Notes[0], "kubectl delete pvc -n shop orders && kubectl delete pv orders")
 }
 
+func TestImportDoesNotMixUpFilesOfOneNameInVSANFolders(t *testing.T) {
+	s := plainSite(t)
+	folders := map[string]string{"orders": vsanFolder, "stock": strings.Replace(vsanFolder, "5d", "6e", 1)}
+	for name, folder := range folders {
+		s.must(s.AddFolderAlias("shared-1", name, folder))
+		s.vmdk(folder + "/data.vmdk")
+		old := inTreePV(name, "[shared-1] "+name+"/data.vmdk")
+		old.Spec.PersistentVolumeReclaimPolicy = corev1.PersistentVolumeReclaimRetain
+		s.add(old)
+	}
+	s.requireRefused(admin.ImportOptions{}, "[shared-1] "+vsanFolder+"/data.vmdk", "may have this disk")
+	for range 2 {
+		for name, folder := range folders {
+			one := s.imported(admin.ImportOptions{}, "pv/"+name)
+			assert.Equal(t, name, one.PersistentVolumeClaim.Name)
+			assert.Equal(t, s.now("[shared-1] "+folder+"/data.vmdk").ID, one.ID)
+		}
+	}
+}
+
 func TestImportGivesADiskNoSecondVolumeAndAClaimNoSecondDisk(t *testing.T) {
 	s := plainSite(t)
 	id := s.volume("db")

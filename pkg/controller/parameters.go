@@ -37,13 +37,11 @@ func parseParameters(given map[string]string) (parameters, error) {
 	return p, err
 }
 
-// CheckStorageClass returns the error that CreateVolume would give for a StorageClass's parameters.
-func CheckStorageClass(given map[string]string) error {
-	_, err := parseParameters(given)
-	if fs := cmp.Or(given[sidecarPrefix+"fstype"], given["fstype"]); err == nil {
-		return checkFileSystem(fs)
-	}
-	return err
+// CheckStorageClass returns where a StorageClass puts volumes, or the error that CreateVolume would
+// give for its parameters.
+func CheckStorageClass(given map[string]string) (vsphere.Placement, error) {
+	p, err := parseParameters(given)
+	return p.Placement, cmp.Or(err, checkFileSystem(cmp.Or(given[sidecarPrefix+"fstype"], given["fstype"])))
 }
 
 // parseMutable returns the policy that a VolumeAttributesClass names, or "".

@@ -244,6 +244,13 @@ func (w *watch) registeredAs(ctx context.Context, file vmdk, nameInFault string)
 	if at := slices.IndexFunc(disks, file.isFileOf); at >= 0 {
 		return disks[at].id, nil
 	}
+	// The path has its folder's other name. vCenter says that the file is one of these.
+	if len(disks) > 1 {
+		disks = slices.DeleteFunc(disks, func(d *disk) bool {
+			uuid, err := w.backingUUID(ctx, d)
+			return err == nil && uuid != file.uuid
+		})
+	}
 	if len(disks) != 1 {
 		return "", errorf(ErrRefused, "%s is a First Class Disk already; find its ID with `govc disk.ls -l`, and import that", file)
 	}

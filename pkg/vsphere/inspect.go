@@ -83,9 +83,12 @@ func (w *watch) nameHolders(ctx context.Context, d *disk) ([]Holder, error) {
 	}
 	var named []Holder
 	for _, vm := range held.vms {
-		m, err := w.read(ctx, vm)
+		m := w.cached(vm)
+		if m == nil || m.unreadable {
+			m, err = w.read(ctx, vm)
+		}
 		if isHidden(err) {
-			named = append(named, Holder{Name: vm.Value})
+			named, err = append(named, Holder{Name: vm.Value}), nil
 			continue
 		}
 		if err != nil {

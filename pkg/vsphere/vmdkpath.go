@@ -68,7 +68,14 @@ func (p vmdkPath) namedLikeBootDisk() bool {
 	return p.name() == folder || p.name() == folderSuffix.ReplaceAllString(folder, "")
 }
 
-// MayBeSameVMDK reports whether two paths, in any form that InspectImport takes, may lead to one disk.
+// SameVMDK reports whether two paths, in any form that InspectImport takes, are known to lead to one disk.
+func SameVMDK(a, b string) bool {
+	p, err := parseVMDKPath(a)
+	other, otherErr := parseVMDKPath(b)
+	return err == nil && otherErr == nil && p.base() == other.base()
+}
+
+// MayBeSameVMDK is true also if one path has a folder's name where the other has a folder's UUID.
 func MayBeSameVMDK(a, b string) bool {
 	p, err := parseVMDKPath(a)
 	other, otherErr := parseVMDKPath(b)
