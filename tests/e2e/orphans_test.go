@@ -3,6 +3,8 @@
 package e2e
 
 import (
+	"io/fs"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -47,6 +49,14 @@ func TestNoOrphans(t *testing.T) {
 	c.WaitDetached()
 	c.WaitNoOrphans(node.Name)
 	assert.Empty(t, c.Sim.VM(node.Name).Disks)
+	var files []string
+	require.NoError(t, filepath.WalkDir(node.Path("/var/lib/kubelet/plugins/kubernetes.io/csi"), func(path string, entry fs.DirEntry, err error) error {
+		if err == nil && !entry.IsDir() {
+			files = append(files, path)
+		}
+		return err
+	}))
+	assert.Empty(t, files, "staging has left files behind")
 
 	log, err := node.KubeletLog()
 	require.NoError(t, err)
