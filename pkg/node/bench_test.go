@@ -3,7 +3,6 @@ package node_test
 import (
 	"fmt"
 	"os"
-	"path/filepath"
 	"strconv"
 	"strings"
 	"testing"
@@ -12,21 +11,21 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/vmdk-csi/vmdk-csi/tests/asroot"
+	"github.com/vmdk-csi/vmdk-csi/tests/plugin"
 )
 
 // BenchmarkStageAndPublish sets up and tears down a formatted ext4 volume through the shipped binary.
 // The other mounts are real volumes, up to 50, each staged and published for its share of pods.
 func BenchmarkStageAndPublish(b *testing.B) {
 	asroot.Require(b)
-	binary := filepath.Join(b.TempDir(), "vmdk-csi")
-	b.Setenv("CGO_ENABLED", "0")
-	command(b, "go", "build", "-tags", "grpcnotrace", "-o", binary, "../../cmd/vmdk-csi")
+	binary, err := plugin.Build(b.Context(), b.TempDir())
+	require.NoError(b, err)
 
 	for _, load := range []struct{ volumes, pods int }{{1, 4}, {50, 9}} {
 		mounts := load.volumes * (1 + load.pods)
 		b.Run(fmt.Sprint("mounts=", mounts), func(b *testing.B) {
 			m := newMachine(b)
-			pid, _ := m.RunPlugin(b, binary, "--sysfs="+m.sysfs)
+			pid := m.RunPlugin(b, binary, "--sysfs="+m.sysfs).PID()
 			for range load.volumes {
 				other, _ := m.newVolume("ext4")
 				for pod := range load.pods {
@@ -38,6 +37,7 @@ func BenchmarkStageAndPublish(b *testing.B) {
 			v.TearDown(b, "a")
 
 			var staging, publishing time.Duration
+			cpuBefore := cpuMilliseconds(b, pid)
 			for b.Loop() {
 				start := time.Now()
 				require.NoError(b, v.Stage())
@@ -48,6 +48,7 @@ func BenchmarkStageAndPublish(b *testing.B) {
 			}
 			b.ReportMetric(staging.Seconds()*1000/float64(b.N), "stage-ms")
 			b.ReportMetric(publishing.Seconds()*1000/float64(b.N), "publish-ms")
+			b.ReportMetric((cpuMilliseconds(b, pid)-cpuBefore)/float64(b.N), "cpu-ms/op")
 			b.ReportMetric(memoryMiB(b, pid, "VmHWM:"), "peak-RSS-MiB")
 			// The rest is the binary's own pages, which the kernel can drop.
 			b.ReportMetric(memoryMiB(b, pid, "RssAnon:"), "anon-RSS-MiB")
@@ -63,4 +64,17 @@ func memoryMiB(b *testing.B, pid int, name string) float64 {
 	_, err = fmt.Sscan(field, &kib)
 	require.NoError(b, err)
 	return kib / 1024
+}
+
+// cpuMilliseconds is the time that a process and its tools have run, which a busy machine distorts less than the clock.
+func cpuMilliseconds(b *testing.B, pid int) (total float64) {
+	stat, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
+	require.NoError(b, err)
+	// utime, stime, cutime and cstime, in ticks of 10 ms.
+	for _, field := range strings.Fields(string(stat))[13:17] {
+		ticks, err := strconv.ParseFloat(field, 64)
+		require.NoError(b, err)
+		total += 10 * ticks
+	}
+	return total
 }

@@ -21,6 +21,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials/insecure"
 
 	"github.com/vmdk-csi/vmdk-csi/pkg/node"
 	"github.com/vmdk-csi/vmdk-csi/tests/asroot"
@@ -93,7 +94,10 @@ func (m *machine) serve(o node.Options) {
 	csi.RegisterNodeServer(server, service)
 	go func() { _ = server.Serve(listener) }()
 	m.t.Cleanup(server.Stop)
-	m.Connect(m.t, socket)
+	conn, err := grpc.NewClient("unix://"+socket, grpc.WithTransportCredentials(insecure.NewCredentials()))
+	require.NoError(m.t, err)
+	m.t.Cleanup(func() { _ = conn.Close() })
+	m.Node = csi.NewNodeClient(conn)
 }
 
 // powerCut loses what was not synced, and leaves only the directories.

@@ -172,7 +172,7 @@ func newNode(t *testing.T) *node {
 // restart is a crash.
 func (n *node) restart(t *testing.T) {
 	n.kill()
-	_, n.kill = n.RunPlugin(t, "vmdk-csi")
+	n.kill = n.RunPlugin(t, "vmdk-csi").Kill
 }
 
 // inUse gives a volume in which the pod "a" has stored its disk's name.
