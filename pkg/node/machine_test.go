@@ -12,7 +12,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"syscall"
 	"testing"
 	"time"
 
@@ -39,21 +38,7 @@ const (
 
 var requireRefusal = fakekubelet.RequireRefusal
 
-// TestMain moves to a mount namespace of its own, so that not even a killed run leaves a mount behind.
-func TestMain(m *testing.M) {
-	const inside = "VMDK_TEST_OWN_MOUNTS"
-	if os.Geteuid() != 0 || os.Getenv(inside) != "" {
-		m.Run()
-		return
-	}
-	cmd := exec.Command("/proc/self/exe", os.Args[1:]...)
-	cmd.Env, cmd.Stdout, cmd.Stderr = append(os.Environ(), inside+"=1"), os.Stdout, os.Stderr
-	cmd.SysProcAttr = &syscall.SysProcAttr{Unshareflags: syscall.CLONE_NEWNS, Pdeathsig: syscall.SIGKILL}
-	if err := cmd.Run(); err != nil {
-		fmt.Fprintln(os.Stderr, err)
-		os.Exit(1)
-	}
-}
+func TestMain(m *testing.M) { asroot.RunInOwnMounts(m) }
 
 // machine is a node VM: loop devices for disks, the Node service behind gRPC, and a kubelet.
 type machine struct {

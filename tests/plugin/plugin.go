@@ -111,6 +111,12 @@ func (p *Process) Kill() {
 	_ = p.conn.Close()
 }
 
+// DumpGoroutines ends the process, which writes its stacks to its log.
+func (p *Process) DumpGoroutines() {
+	_ = p.cmd.Process.Signal(syscall.SIGQUIT)
+	<-p.exited
+}
+
 // Stop asks the process to end, and returns an error unless it exits cleanly.
 func (p *Process) Stop() error {
 	_ = p.conn.Close()

@@ -1,0 +1,175 @@
+package chaos
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"os"
+	"path/filepath"
+	"regexp"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/container-storage-interface/spec/lib/go/csi"
+	"github.com/stretchr/testify/require"
+
+	"github.com/vmdk-csi/vmdk-csi/tests/plugin"
+)
+
+// lease stands in for the seconds between one sidecar's last call and its successor's first.
+const lease = 200 * time.Millisecond
+
+// control is the controller Deployment: two replicas, and four sidecars that each elect a leader.
+type control struct {
+	replicas                                    [2]*replica
+	provisioner, attacher, snapshotter, resizer sidecar
+
+	// electing orders the kills and the changes of leader.
+	electing sync.Mutex
+	// delays is held for reading while a request may be delayed. No request outlives a lease.
+	delays sync.RWMutex
+	// strandedSessions are those that no process can log out. vCenter drops them when they have been idle.
+	strandedSessions atomic.Int64
+}
+
+type replica struct {
+	name, metrics string
+	line          *line
+	process       atomic.Pointer[controller]
+}
+
+type controller struct {
+	*plugin.Process
+	knows sync.Map // the IDs of the nodes that it has heard of
+}
+
+type sidecar struct {
+	name string
+	// mu is held for reading during a call.
+	mu      sync.RWMutex
+	leader  *replica
+	term    context.Context
+	endTerm context.CancelFunc
+}
+
+func (c *control) sidecars() []*sidecar {
+	return []*sidecar{&c.provisioner, &c.attacher, &c.snapshotter, &c.resizer}
+}
+
+func (c *control) listen(t *testing.T) net.Listener {
+	board, err := newSwitchboard(len(c.replicas))
+	require.NoError(t, err)
+	for i := range c.replicas {
+		c.replicas[i] = &replica{name: fmt.Sprint("controller-", i+1), line: board.lines[i]}
+	}
+	return board
+}
+
+var portSetting = regexp.MustCompile(`(?m)^port = .*`)
+
+func (w *world) startControllers() {
+	config, err := os.ReadFile(w.sim.ConfigFile())
+	require.NoError(w.t, err)
+	for _, r := range w.control.replicas {
+		port := fmt.Appendf(nil, "port = %d", r.line.Addr().(*net.TCPAddr).Port)
+		require.NoError(w.t, os.WriteFile(w.configOf(r), portSetting.ReplaceAll(config, port), 0o600))
+		r.metrics, err = plugin.FreeAddress()
+		require.NoError(w.t, err)
+		w.startController(r)
+	}
+	require.NoError(w.t, context.Cause(w.ctx))
+	for i, s := range w.control.sidecars() {
+		s.name, s.leader = []string{"provisioner", "attacher", "snapshotter", "resizer"}[i], pick(w.dice, w.control.replicas[:]...)
+		s.term, s.endTerm = context.WithCancel(w.ctx)
+	}
+}
+
+func (w *world) configOf(r *replica) string { return filepath.Join(w.memory, r.name+".conf") }
+
+func (w *world) startController(r *replica) {
+	p, err := plugin.Start(w.ctx, w.binary, filepath.Join(w.logs, r.name), "controller", "--config", w.configOf(r), "--http-endpoint", r.metrics)
+	if w.must(err); err == nil {
+		r.process.Store(&controller{Process: p})
+	}
+}
+
+// killController is kill -9, and a restart once what the process had sent has arrived.
+func (w *world) killController(r *replica) {
+	w.control.electing.Lock()
+	defer w.control.electing.Unlock()
+	w.trace.Print("Killing ", r.name)
+	r.process.Load().Kill()
+	w.awaitDelayedRequests()
+	w.eventually(func() error {
+		if open := r.line.open.Load(); open > 0 {
+			return fmt.Errorf("the simulator still serves %d connections of the killed %s", open, r.name)
+		}
+		return nil
+	})
+	w.control.strandedSessions.Add(1)
+	w.startController(r)
+}
+
+// changeLeader moves a sidecar to the other replica. The first lives on, with whatever it was doing.
+func (w *world) changeLeader(s *sidecar) {
+	w.control.electing.Lock()
+	defer w.control.electing.Unlock()
+	s.endTerm()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	w.trace.Printf("The %s leaves %s", s.name, s.leader.name)
+	// On a busy machine the lease is too short unless it starts once the process has seen its callers go.
+	_, _ = s.leader.process.Load().Controller.ControllerGetCapabilities(w.ctx, &csi.ControllerGetCapabilitiesRequest{})
+	pause(w.ctx, lease)
+	w.awaitDelayedRequests()
+	if first := w.control.replicas[0]; s.leader == first {
+		s.leader = w.control.replicas[1]
+	} else {
+		s.leader = first
+	}
+	s.term, s.endTerm = context.WithCancel(w.ctx)
+}
+
+func (w *world) awaitDelayedRequests() {
+	w.control.delays.Lock()
+	defer w.control.delays.Unlock()
+}
+
+// call makes one call as a sidecar's leader.
+func (w *world) call(s *sidecar, timeout time.Duration, do func(context.Context, csi.ControllerClient) error) (*replica, error) {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	ctx, cancel := context.WithTimeout(s.term, timeout)
+	defer cancel()
+	p := s.leader.process.Load()
+	if err := w.introduceNodes(ctx, p); err != nil {
+		return s.leader, err
+	}
+	return s.leader, do(ctx, p.Controller)
+}
+
+// introduceNodes stands in for Kubernetes' list of CSINodes, which the driver needs only where vCenter
+// does not name a disk's VM.
+func (w *world) introduceNodes(ctx context.Context, p *controller) error {
+	if !w.assume.ReconfigureOmitsConsumer {
+		return nil
+	}
+	for _, n := range w.nodes {
+		id := n.current().vm.UUID
+		if _, known := p.knows.Load(id); known {
+			continue
+		}
+		// No volume has the node's ID.
+		if _, err := p.Controller.ControllerUnpublishVolume(ctx, &csi.ControllerUnpublishVolumeRequest{VolumeId: id, NodeId: id}); err != nil {
+			return errNotSent{err}
+		}
+		p.knows.Store(id, true)
+	}
+	return nil
+}
+
+type errNotSent struct{ cause error }
+
+func (e errNotSent) Error() string { return "introducing the nodes: " + e.cause.Error() }

@@ -1,0 +1,258 @@
+package chaos
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/vmware/govmomi/object"
+	"github.com/vmware/govmomi/vim25/types"
+
+	"github.com/vmdk-csi/vmdk-csi/tests/simulator"
+)
+
+// fault is one mishap, from its start until it is mended.
+type fault struct {
+	*world
+	dice dice
+}
+
+// storm starts a fault after every few calls that succeed, and returns when all are mended.
+func (w *world) storm() {
+	faults := []func(fault){
+		fault.spoilCall, fault.spoilCall, fault.spoilCall, fault.spoilTask, fault.spoilTask, fault.spoilTask,
+		fault.crashInMidCall, fault.crashInMidCall, fault.upsetController, fault.upsetVCenter, fault.upsetVCenter,
+		fault.upsetNode, fault.upsetNode, fault.upsetNode, fault.moveDisks, fault.snapshotVM, fault.reconfigureVM,
+	}
+	var running sync.WaitGroup
+	for n := 0; n < faultCount && !w.failed(); n++ {
+		stalled := time.After(time.Second)
+		for calls := 0; calls < 8 && !w.failed(); calls++ {
+			select {
+			case <-w.progress:
+			case <-stalled:
+				calls = 8
+			}
+		}
+		f, run := fault{w, w.dice.split()}, pick(w.dice, faults...)
+		running.Go(func() { run(f) })
+	}
+	running.Wait()
+}
+
+func (f fault) count(name string, details ...any) {
+	f.tally.add("Faults", name)
+	f.trace.Println(append([]any{"FAULT:", name}, details...)...)
+}
+
+func (f fault) linger() { pause(f.ctx, f.dice.upTo(400*time.Millisecond)) }
+
+// hit waits a while for a call to meet an injection.
+func (f fault) hit(in *simulator.Injection) bool {
+	select {
+	case <-in.Hit():
+		return true
+	case <-time.After(500 * time.Millisecond):
+		return false
+	}
+}
+
+const reconfigure = "ReconfigVM_Task"
+
+// anyMethod matches the next call or task, whatever it is.
+const anyMethod = ""
+
+var (
+	// makers are the calls that make something anew each time that they arrive.
+	makers   = []string{"CreateDisk_Task", "CreateDiskFromSnapshot_Task", "VStorageObjectCreateSnapshot_Task"}
+	changers = []string{reconfigure, reconfigure, reconfigure, reconfigure, "DeleteVStorageObject_Task", "DeleteSnapshot_Task", "ExtendDisk_Task"}
+	readers  = []string{
+		"RetrievePropertiesEx", "RetrieveVStorageObject", "RetrieveVStorageObjectAssociations", "RetrieveSnapshotInfo",
+		"ListVStorageObject", "FindAllByUuid", "ModifyListView", "WaitForUpdatesEx", anyMethod,
+	}
+)
+
+func (f fault) anyCall() string {
+	return pick(f.dice, pick(f.dice, makers, changers, readers, readers)...)
+}
+
+type kind struct {
+	name string
+	simulator.FaultKind
+}
+
+func (f fault) spoilCall() {
+	k := pick(f.dice, kind{"refused call", simulator.SOAPFault}, kind{"lost request", simulator.LoseRequest}, kind{"lost reply", simulator.LoseReply},
+		kind{"slow request", simulator.HoldRequest}, kind{"slow reply", simulator.HoldReply}, kind{"request that arrives after its connection broke", simulator.DeliverLate})
+	spec := simulator.Fault{Kind: k.FaultKind, Method: f.anyCall(), Times: 1 + f.dice.IntN(2)}
+	if k.FaultKind == simulator.DeliverLate {
+		// vSphere has no idempotency key, so nothing can keep a late create from making a second disk.
+		spec.Method = pick(f.dice, changers[:4]...)
+	}
+	if k.FaultKind == simulator.DeliverLate || k.FaultKind == simulator.HoldRequest {
+		f.control.delays.RLock()
+		defer f.control.delays.RUnlock()
+	}
+	in := f.sim.Inject(spec)
+	if f.hit(in) {
+		f.count(k.name, spec.Method)
+		f.linger()
+	}
+	in.Release()
+	if spec.Method == anyMethod { // perhaps a login or a logout
+		f.control.strandedSessions.Add(int64(in.Hits()))
+	}
+}
+
+func (f fault) spoilTask() {
+	k := pick(f.dice, kind{"failed task", simulator.TaskFault}, kind{"task that fails after it has applied", simulator.TaskFaultAfterApplying},
+		kind{"slow task", simulator.HoldTask}, kind{"hot-plug that fails part-way", simulator.PartialHotPlug},
+		kind{"task that applies and vanishes", simulator.VanishTask}, kind{"task that vanishes unapplied", simulator.VanishTaskUnapplied})
+	spec := simulator.Fault{
+		Kind: k.FaultKind, Method: pick(f.dice, pick(f.dice, makers, changers, []string{anyMethod})...), Applied: f.dice.IntN(2),
+		Err: pick[types.BaseMethodFault](f.dice, &types.SystemError{}, &types.SystemError{}, &types.HostCommunication{}, &types.Timedout{}),
+	}
+	if k.FaultKind == simulator.PartialHotPlug {
+		spec.Method = reconfigure
+	}
+	in := f.sim.Inject(spec)
+	defer in.Release()
+	if f.hit(in) {
+		f.count(k.name, spec.Method, fmt.Sprintf("%T", spec.Err))
+		f.linger()
+	}
+}
+
+// crashInMidCall has a successor go to work while a task or a reply is outstanding.
+func (f fault) crashInMidCall() {
+	spec := pick(f.dice,
+		simulator.Fault{Kind: simulator.HoldTask, Method: pick(f.dice, pick(f.dice, makers, changers)...)},
+		simulator.Fault{Kind: simulator.HoldReply, Method: pick(f.dice, readers[:4]...)})
+	in := f.sim.Inject(spec)
+	defer in.Release()
+	if f.hit(in) {
+		f.trace.Println("Holding", spec.Method)
+		// A kill waits for the simulator to be done with the process's connections, a held reply's too.
+		defer time.AfterFunc(2*time.Second, in.Release).Stop()
+		f.upsetController()
+		f.linger()
+	}
+}
+
+func (f fault) upsetController() {
+	if f.dice.oneIn(2) {
+		f.changeLeaders()
+		return
+	}
+	f.count("kill -9 of a controller")
+	f.killController(pick(f.dice, f.control.replicas[:]...))
+}
+
+func (f fault) changeLeaders() {
+	f.count("change of leader, with both controllers running")
+	f.changeLeader(pick(f.dice, append(f.control.sidecars(), &f.control.attacher, &f.control.provisioner)...))
+}
+
+func (f fault) upsetVCenter() {
+	switch f.dice.IntN(6) {
+	case 0:
+		f.count("503 from every endpoint")
+		f.sim.SetOutage(true)
+		f.linger()
+		f.sim.SetOutage(false)
+	case 1:
+		f.count("expired sessions")
+		f.control.strandedSessions.Store(0)
+		f.sim.ExpireSessions()
+	case 2:
+		f.count("paged results and truncated updates")
+		f.sim.SetPageSize(2 + f.dice.IntN(8))
+		f.linger()
+		f.sim.SetPageSize(0)
+	case 3:
+		f.count("lagging disk catalog")
+		f.sim.SetCatalogLag(time.Hour)
+		pause(f.ctx, time.Second)
+		f.sim.SetCatalogLag(0)
+	case 4:
+		name := pick(f.dice, datastores...)
+		f.count("inaccessible datastore", name)
+		f.must(f.sim.SetDatastoreAccessible(name, false))
+		f.linger()
+		f.must(f.sim.SetDatastoreAccessible(name, true))
+	case 5:
+		f.count("listed disk that does not exist")
+		_, err := f.sim.AddGhostDisk(pick(f.dice, datastores...))
+		f.must(err)
+	}
+}
+
+func (f fault) moveDisks() {
+	disks := f.sim.Disks()
+	for range 3 {
+		// The disk may have been deleted meanwhile, or the datastore be down.
+		if d := pick(f.dice, disks...); f.sim.MoveDisk(d.ID, pick(f.dice, datastores...)) == nil {
+			f.count("Storage vMotion", d.Name, d.ID)
+		}
+		pause(f.ctx, f.dice.upTo(100*time.Millisecond))
+	}
+}
+
+func (f fault) snapshotVM() {
+	n, name := pick(f.dice, f.nodes[:]...), fmt.Sprint("backup-", f.dice.Uint32())
+	if f.sim.SnapshotVM(n.name, name) == nil {
+		f.count("VM snapshot", n.name)
+		f.linger()
+		_ = f.sim.RemoveVMSnapshot(n.name, name) // it may have gone with its VM
+	}
+}
+
+// reconfigureVM is an administrator's work on a node. A disk of theirs takes a slot that a volume has just left.
+func (f fault) reconfigureVM() {
+	n := pick(f.dice, f.nodes[:]...)
+	if f.dice.oneIn(3) {
+		f.reconfigureByTask(n)
+		return
+	}
+	for range 3 {
+		f.plugOrUnplug(n, pick(f.dice, f.ledger.adminDisks...))
+		pause(f.ctx, f.dice.upTo(100*time.Millisecond))
+	}
+}
+
+func (f fault) plugOrUnplug(n *node, disk string) {
+	f.ledger.mu.Lock()
+	defer f.ledger.mu.Unlock()
+	if on := f.ledger.foreign[disk]; on == "" && f.sim.Attach(n.name, disk) == nil {
+		f.ledger.foreign[disk] = n.name
+	} else if on != "" && f.sim.Detach(on, disk) == nil {
+		f.ledger.foreign[disk] = ""
+	} else {
+		return
+	}
+	f.count("administrator's disk added or removed", disk)
+}
+
+func (f fault) reconfigureByTask(n *node) {
+	admin, err := f.sim.Connect(f.ctx, f.sim.AdminURL())
+	if err != nil {
+		return // vCenter is down
+	}
+	defer admin.CloseIdleConnections()
+	for range 3 {
+		if _, err := object.NewVirtualMachine(admin.Client, n.current().vm.Ref).Reconfigure(f.ctx, types.VirtualMachineConfigSpec{Annotation: "edited"}); err == nil {
+			f.count("administrator's reconfigure task", n.name)
+		}
+	}
+}
+
+// passTime spares a run the two minutes for which the driver waits out a lost request where an empty
+// reconfigure does not move changeVersion on.
+func (w *world) passTime(ctx context.Context) {
+	for w.assume.EmptyReconfigureKeepsVersion && pause(ctx, 2*time.Second) {
+		for _, n := range w.nodes {
+			_ = w.sim.Reconfigure(n.name, types.VirtualMachineConfigSpec{Annotation: "later"}) // unless it is lost just now
+		}
+	}
+}

@@ -1,0 +1,94 @@
+package chaos
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/container-storage-interface/spec/lib/go/csi"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+)
+
+// isFinal is how the sidecars read an error: a final one says that nothing was made, or will be.
+func isFinal(err error) bool {
+	return !slices.Contains([]codes.Code{
+		codes.Unknown, codes.Canceled, codes.DeadlineExceeded, codes.Unavailable, codes.ResourceExhausted, codes.Aborted,
+	}, status.Code(err))
+}
+
+// isWrong reports whether an error is one that no fault can excuse, since the workload's requests are sound.
+func isWrong(method string, err error) bool {
+	switch status.Code(err) {
+	case codes.NotFound:
+		return method != "ControllerPublishVolume" || !strings.Contains(err.Error(), "no VM with the BIOS UUID")
+	case codes.InvalidArgument, codes.AlreadyExists, codes.OutOfRange, codes.Unimplemented, codes.PermissionDenied:
+		return true
+	}
+	return false
+}
+
+// giveUp says after which errors a caller stops retrying.
+type giveUp func(error) bool
+
+func never(error) bool  { return false }
+func always(error) bool { return true }
+
+// retry repeats a call until it succeeds or the caller gives up, and reports whether it succeeded.
+// Some calls are repeated although they did, as after a lost reply.
+func (c *claim) retry(method, subject string, stop giveUp, try func() (where string, _ error)) bool {
+	deadline := time.Now().Add(patience)
+	for wait := 10 * time.Millisecond; !c.failed(); wait = min(2*wait, 250*time.Millisecond) {
+		where, err := try()
+		c.trace.Printf("%s %s at %s: %v", method, subject, where, err)
+		if err == nil {
+			c.tally.add("Operations", method)
+			select {
+			case c.progress <- struct{}{}:
+			default:
+			}
+			if c.dice.oneIn(8) {
+				stop = onlyIfLost(stop)
+				continue
+			}
+			return true
+		}
+		if errors.Is(err, errNodeLost) {
+			return false
+		}
+		c.tally.add("Errors, by code", status.Code(err).String())
+		switch {
+		case isWrong(method, err):
+			c.fail("%s %s: %w", method, subject, err)
+		case stop(err):
+			return false
+		case time.Now().After(deadline):
+			c.fail("%s %s never succeeded: %w", method, subject, err)
+		}
+		pause(c.ctx, wait)
+	}
+	return false
+}
+
+// onlyIfLost keeps a caller that has seen a success from giving up, unless the node is lost.
+func onlyIfLost(stop giveUp) giveUp {
+	return func(err error) bool { return status.Code(err) == codes.NotFound && stop(err) }
+}
+
+// ask is retry for a sidecar's call. Some of its tries have too little time.
+func (c *claim) ask(s *sidecar, method, subject string, stop giveUp, do func(context.Context, csi.ControllerClient) error) bool {
+	return c.retry(method, subject, stop, func() (string, error) {
+		timeout := patience
+		if !c.calm.Load() && c.dice.oneIn(6) {
+			timeout = c.dice.upTo(100 * time.Millisecond)
+		}
+		r, err := c.call(s, timeout, do)
+		// Without Kubernetes, this is how an operator vouches that a vanished VM is off.
+		if err != nil && strings.Contains(err.Error(), "then restart the controller") {
+			c.killController(r)
+		}
+		return r.name, err
+	})
+}

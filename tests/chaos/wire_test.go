@@ -1,0 +1,78 @@
+package chaos
+
+import (
+	"net"
+	"sync"
+	"sync/atomic"
+)
+
+// switchboard serves the simulator on a port for each controller, so that the test can tell when
+// all that a killed one had sent has been served.
+type switchboard struct {
+	net.Listener // the administrator's
+	lines        []*line
+	accepted     chan net.Conn
+	closed       chan struct{}
+	close        sync.Once
+}
+
+type line struct {
+	net.Listener
+	open atomic.Int64
+}
+
+func newSwitchboard(lines int) (*switchboard, error) {
+	s := &switchboard{accepted: make(chan net.Conn), closed: make(chan struct{})}
+	for range lines + 1 {
+		listener, err := net.Listen("tcp", "127.0.0.1:0")
+		if err != nil {
+			return nil, err
+		}
+		l := &line{Listener: listener}
+		s.Listener, s.lines = listener, append(s.lines, l)
+		go s.answer(l)
+	}
+	return s, nil
+}
+
+func (s *switchboard) answer(l *line) {
+	for {
+		conn, err := l.Accept()
+		if err != nil {
+			return
+		}
+		l.open.Add(1)
+		select {
+		case s.accepted <- &countedConn{conn, sync.OnceFunc(func() { l.open.Add(-1) })}:
+		case <-s.closed:
+			_ = conn.Close()
+		}
+	}
+}
+
+func (s *switchboard) Accept() (net.Conn, error) {
+	select {
+	case conn := <-s.accepted:
+		return conn, nil
+	case <-s.closed:
+		return nil, net.ErrClosed
+	}
+}
+
+func (s *switchboard) Close() error {
+	s.close.Do(func() { close(s.closed) })
+	for _, l := range s.lines {
+		_ = l.Close()
+	}
+	return nil
+}
+
+type countedConn struct {
+	net.Conn
+	uncount func()
+}
+
+func (c *countedConn) Close() error {
+	defer c.uncount()
+	return c.Conn.Close()
+}

@@ -1,0 +1,190 @@
+package chaos
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log"
+	"os"
+	"path/filepath"
+	"reflect"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
+
+	"github.com/vmdk-csi/vmdk-csi/tests/simulator"
+)
+
+const (
+	nodeCount  = 3
+	claimCount = 6
+	faultCount = 40
+	// patience is reached only by a run that is stuck. It outlasts the driver's longest wait, of two minutes.
+	patience  = 3 * time.Minute
+	spareHost = "spare-host"
+)
+
+var (
+	datastores = []string{"shared-1", "shared-2"}
+	policies   = []string{"gold", "silver"}
+)
+
+// world is one seed's vCenter, cluster and workload.
+type world struct {
+	t      *testing.T
+	seed   uint64
+	dice   dice
+	binary string
+	tally  *tally
+	trace  *log.Logger
+	// logs outlives a failed run. memory is a tmpfs, for the disks and the kubelets' directories.
+	logs, memory string
+
+	// ctx ends at the first failure.
+	ctx    context.Context
+	cancel context.CancelCauseFunc
+	calm   atomic.Bool
+	// progress has a token for each call that succeeded, and paces the faults.
+	progress chan struct{}
+
+	sim     *simulator.Sim
+	assume  simulator.Assumptions
+	ledger  ledger
+	nodes   [nodeCount]*node
+	control control
+}
+
+func newWorld(t *testing.T, seed uint64, binary string, total *tally) *world {
+	w := &world{t: t, seed: seed, dice: newDice(seed), binary: binary, tally: total, progress: make(chan struct{}, 8)}
+	w.ctx, w.cancel = context.WithCancelCause(t.Context())
+	w.makeDirs()
+	w.assume = w.chooseAssumptions()
+
+	options := simulator.Options{
+		Dir: filepath.Join(w.memory, "vcenter"), Listener: w.control.listen(t), Nodes: nodeCount, GuestDisks: true, Assumptions: w.assume,
+		APIVersion:  pick(w.dice, simulator.VSphere7, simulator.VSphere8),
+		TaskLatency: w.dice.upTo(40 * time.Millisecond), RTT: w.dice.upTo(4 * time.Millisecond),
+	}
+	for i := range nodeCount {
+		options.Hosts = append(options.Hosts, simulator.HostSpec{Name: fmt.Sprint("host-", i+1)})
+	}
+	options.Hosts = append(options.Hosts, simulator.HostSpec{Name: spareHost})
+	for _, name := range datastores {
+		options.Datastores = append(options.Datastores, simulator.DatastoreSpec{Name: name})
+	}
+	for _, name := range policies {
+		options.Policies = append(options.Policies, simulator.PolicySpec{Name: name, Datastores: datastores})
+	}
+	w.trace.Printf("vSphere %s, tasks of %s, %+v", options.APIVersion, options.TaskLatency, w.assume)
+	w.sim = simulator.New(t, options)
+	t.Cleanup(w.stopProcesses)
+	w.addForeignDisks()
+	w.startNodes()
+	w.startControllers()
+	return w
+}
+
+func (w *world) makeDirs() {
+	// The test's own directory has a name too long for a socket.
+	dir, err := os.MkdirTemp("", fmt.Sprintf("chaos-%d-", w.seed))
+	require.NoError(w.t, err)
+	w.logs, w.memory = dir, filepath.Join(dir, "memory")
+	require.NoError(w.t, os.Mkdir(w.memory, 0o700))
+	require.NoError(w.t, unix.Mount("tmpfs", w.memory, "tmpfs", 0, ""))
+	trace, err := os.Create(filepath.Join(dir, "trace.log"))
+	require.NoError(w.t, err)
+	w.trace = log.New(trace, "", log.Lmicroseconds)
+	w.t.Cleanup(func() {
+		require.NoError(w.t, errors.Join(trace.Close(), unix.Unmount(w.memory, unix.MNT_DETACH)))
+		if w.t.Failed() {
+			w.t.Logf("The logs are in %s. Repeat this run with: make chaos SEED=%d", dir, w.seed)
+			return
+		}
+		require.NoError(w.t, os.RemoveAll(dir))
+	})
+}
+
+// chooseAssumptions plays each assumption the other way in a third of the seeds.
+func (w *world) chooseAssumptions() (a simulator.Assumptions) {
+	for field, value := range reflect.ValueOf(&a).Elem().Fields() {
+		// That vCenter checks changeVersion is documented, not assumed.
+		if field.Name != "IgnoreChangeVersion" && w.dice.oneIn(3) {
+			value.SetBool(true)
+			w.tally.add("Assumptions played the other way", field.Name)
+		}
+	}
+	return a
+}
+
+// fail ends the run. Only the first failure is reported, since the others follow from it.
+func (w *world) fail(format string, args ...any) {
+	err := fmt.Errorf(format, args...)
+	if w.ctx.Err() == nil {
+		w.trace.Print("FAILED: ", err)
+	}
+	w.cancel(err)
+}
+
+func (w *world) must(err error) {
+	if err != nil {
+		w.fail("%w", err)
+	}
+}
+
+func (w *world) failed() bool { return w.ctx.Err() != nil }
+
+// eventually fails the run unless check comes to return nil.
+func (w *world) eventually(check func() error) {
+	deadline := time.Now().Add(patience / 6)
+	for err := check(); err != nil && pause(w.ctx, 10*time.Millisecond); err = check() {
+		if time.Now().After(deadline) {
+			w.must(err)
+		}
+	}
+}
+
+func (w *world) run() {
+	watching, stopWatching := context.WithCancel(w.ctx)
+	var claims, watchers sync.WaitGroup
+	for i := range claimCount {
+		c := &claim{world: w, dice: w.dice.split(), name: fmt.Sprint("claim-", i+1)}
+		claims.Go(c.run)
+	}
+	watchers.Go(func() {
+		for pause(watching, 10*time.Millisecond) {
+			w.audit()
+		}
+	})
+	watchers.Go(func() { w.passTime(watching) })
+
+	w.storm()
+	w.calm.Store(true)
+	w.trace.Print("The faults have stopped")
+	claims.Wait()
+	w.checkNothingIsLeft()
+	stopWatching()
+	watchers.Wait()
+	if w.failed() {
+		w.t.Error(context.Cause(w.ctx))
+	}
+}
+
+func (w *world) stopProcesses() {
+	for _, r := range w.control.replicas {
+		if p := r.process.Load(); p != nil {
+			if w.t.Failed() {
+				p.DumpGoroutines()
+			}
+			p.Kill()
+		}
+	}
+	for _, n := range w.nodes {
+		if n != nil {
+			n.current().end()
+		}
+	}
+}
