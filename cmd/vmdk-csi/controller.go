@@ -16,7 +16,6 @@ import (
 	"github.com/vmdk-csi/vmdk-csi/pkg/config"
 	"github.com/vmdk-csi/vmdk-csi/pkg/controller"
 	"github.com/vmdk-csi/vmdk-csi/pkg/driver"
-	"github.com/vmdk-csi/vmdk-csi/pkg/failover"
 	"github.com/vmdk-csi/vmdk-csi/pkg/takeover"
 	"github.com/vmdk-csi/vmdk-csi/pkg/vsphere"
 )
@@ -24,6 +23,7 @@ import (
 type controllerFlags struct {
 	serve              driver.Options
 	vsphere            vsphere.Options
+	service            controller.Options
 	failover           failoverFlags
 	config, kubeconfig string
 	topologyKeys       []string
@@ -46,7 +46,10 @@ func controllerCommand() *cobra.Command {
 		if m := f.vsphere.AttachMethod; m != vsphere.AttachBatch && m != vsphere.AttachSingle {
 			return fmt.Errorf("--attach-method is %q; use %s or %s", m, vsphere.AttachBatch, vsphere.AttachSingle)
 		}
-		f.serve.Name, f.serve.Version = *name, version
+		if err := cluster.CheckLabelKeys(f.topologyKeys); err != nil {
+			return fmt.Errorf("--topology-keys: %w", err)
+		}
+		f.serve.Name, f.serve.Version, f.serve.Topology = *name, version, len(f.topologyKeys) > 0
 		return f.run(cmd.Context())
 	}
 	return cmd
@@ -64,58 +67,62 @@ func (f *controllerFlags) run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	metrics := prometheus.NewRegistry()
-	f.serve.Metrics, f.vsphere.Metrics = metrics, metrics
-
-	if err := cluster.CheckLabelKeys(f.topologyKeys); err != nil {
-		return fmt.Errorf("--topology-keys: %w", err)
-	}
-	if f.serve.Topology = len(f.topologyKeys) > 0; f.serve.Topology && kube == nil {
-		return errors.New("--topology-keys needs Kubernetes, whose Nodes have the labels: run in a pod, or give --kubeconfig")
-	}
-
 	if len(cfg.TopologyCategories) > 0 && !f.serve.Topology {
 		klog.InfoS("Volumes have no zones: the configuration file has topology-categories, but --topology-keys does not list their labels")
 	}
-
-	var service controller.Options
-	var labeler *cluster.Labeler
-	var watcher *failover.Controller
-	var factory informers.SharedInformerFactory
-	if kube == nil {
-		klog.InfoS("Failover is off, because there is no Kubernetes: this is not a pod, and --kubeconfig is not given")
-	} else {
-		factory = informers.NewSharedInformerFactory(kube, 0)
-		if watcher, err = f.failover.build(kube, factory, f.serve.Name, metrics); err != nil {
-			return err
-		}
-		f.vsphere.Guard, f.vsphere.Nodes = watcher, cluster.NodeIDs(factory, f.serve.Name)
-		service.Volumes = cluster.VolumeIDs(factory, f.serve.Name)
-		if f.serve.Topology {
-			service.Zones = cluster.Zones(factory, f.serve.Name, f.topologyKeys)
-		}
-		if labeler, err = cluster.NewLabeler(kube, factory); err != nil {
-			return err
-		}
+	f.serve.Metrics = prometheus.NewRegistry()
+	f.vsphere.Metrics = f.serve.Metrics
+	startControllers, err := f.joinKubernetes(kube)
+	if err != nil {
+		return err
 	}
 	vc := vsphere.New(cfg, f.vsphere)
-	f.serve.Controller, f.serve.Ready = controller.New(vc, service), vc.Ready
+	f.serve.Controller, f.serve.Ready = controller.New(vc, f.service), vc.Ready
 
 	// The session ends last, so that the calls which are running at a stop can finish.
 	defer inBackground(context.WithoutCancel(ctx), vc.Run)()
 	defer inBackground(ctx, func(ctx context.Context) { followConfig(ctx, f.config, kube, vc) })()
 
 	group, ctx := errgroup.WithContext(ctx)
-	if watcher != nil {
+	startControllers(ctx, group, vc)
+	group.Go(func() error { return driver.Serve(ctx, f.serve) })
+	return group.Wait()
+}
+
+// joinKubernetes fills in the options that need a cluster, and returns what starts the work on it.
+func (f *controllerFlags) joinKubernetes(kube kubernetes.Interface) (func(context.Context, *errgroup.Group, *vsphere.Client), error) {
+	if kube == nil {
+		if f.serve.Topology {
+			return nil, errors.New("--topology-keys needs Kubernetes, whose Nodes have the labels: run in a pod, or give --kubeconfig")
+		}
+		klog.InfoS("Failover is off, because there is no Kubernetes: this is not a pod, and --kubeconfig is not given")
+		return func(context.Context, *errgroup.Group, *vsphere.Client) {}, nil
+	}
+	factory := informers.NewSharedInformerFactory(kube, 0)
+	watcher, err := f.failover.build(kube, factory, f.serve.Name, f.serve.Metrics)
+	if err != nil {
+		return nil, err
+	}
+	labeler, err := cluster.NewLabeler(kube, factory)
+	if err != nil {
+		return nil, err
+	}
+	f.vsphere.Guard, f.vsphere.Nodes = watcher, cluster.NodeIDs(factory, f.serve.Name)
+	f.service.Volumes = cluster.VolumeIDs(factory, f.serve.Name)
+	if f.serve.Topology {
+		f.service.Zones = cluster.Zones(factory, f.serve.Name, f.topologyKeys)
+	}
+	return func(ctx context.Context, group *errgroup.Group, vc *vsphere.Client) {
 		factory.Start(ctx.Done())
 		// With half a list of nodes, an attached volume would be reported as attached nowhere.
 		factory.WaitForCacheSync(ctx.Done())
 		group.Go(func() error { return watcher.Run(ctx, vc) })
-		defer inBackground(ctx, func(ctx context.Context) { labeler.Run(ctx, vc) })()
-	}
-	group.Go(func() error { return takeover.Watch(ctx, kube, f.serve.Name) })
-	group.Go(func() error { return driver.Serve(ctx, f.serve) })
-	return group.Wait()
+		group.Go(func() error { return takeover.Watch(ctx, kube, f.serve.Name) })
+		group.Go(func() error {
+			labeler.Run(ctx, vc)
+			return nil
+		})
+	}, nil
 }
 
 // inBackground starts work, and returns a function that ends it and waits for it.
