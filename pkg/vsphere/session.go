@@ -139,6 +139,7 @@ func (s *session) diskManager() ref { return *s.vim.ServiceContent.VStorageObjec
 func (s *session) retrieve(ctx context.Context, spec types.PropertyFilterSpec) ([]types.ObjectContent, error) {
 	objects, err := mo.RetrievePropertiesEx(ctx, s.vim, types.RetrievePropertiesEx{
 		This: s.vim.ServiceContent.PropertyCollector, SpecSet: []types.PropertyFilterSpec{spec},
+		Options: types.RetrieveOptions{MaxObjects: 1000}, // vCenter's own page is shorter than its list of recent tasks
 	})
 	if err != nil {
 		return nil, err
