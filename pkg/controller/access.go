@@ -47,12 +47,13 @@ func checkFileSystem(fs string) error {
 // volumeID returns a request's volume ID as pkg/vsphere spells it. People copy IDs into static
 // PersistentVolumes in either case.
 func volumeID(id string) (string, error) {
+	lower := strings.ToLower(id)
 	switch {
 	case id == "":
 		return "", required("volume_id")
-	case strings.HasPrefix(id, "file:"), strings.Contains(id, ".vmdk"):
+	case strings.HasPrefix(lower, "file:"), strings.Contains(lower, ".vmdk"):
 		// "Not found" would let a delete report success for data that still exists.
 		return "", status.Errorf(codes.InvalidArgument, "volume %q is a file volume or a VMDK path, not a First Class Disk; `vmdk-csi import` registers a VMDK", id)
 	}
-	return strings.ToLower(id), nil
+	return lower, nil
 }

@@ -38,7 +38,11 @@ func parseVMDKPath(text string) (vmdkPath, error) {
 		return vmdkPath{}, errorf(ErrInvalid, "%q names no file in its datastore; put the whole path in quotes, and leave out any ..", text)
 	}
 	// The in-tree plugin wrote a datastore's cluster or folder before its name.
-	return vmdkPath{store: path.Base(strings.TrimSpace(parts[1])), file: strings.TrimSuffix(path.Clean(file), ".vmdk") + ".vmdk"}, nil
+	p := vmdkPath{store: strings.TrimSpace(path.Base(strings.TrimSpace(parts[1]))), file: strings.TrimSuffix(path.Clean(file), ".vmdk") + ".vmdk"}
+	if p.store == "" || strings.Contains(p.store, "]") || strings.HasPrefix(p.file, " ") {
+		return vmdkPath{}, errorf(ErrInvalid, "%q cannot be written as '[datastore] folder/disk.vmdk', which is how vCenter takes it", text)
+	}
+	return p, nil
 }
 
 func (p vmdkPath) String() string { return "[" + p.store + "] " + p.file }
