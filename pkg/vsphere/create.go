@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/vmware/govmomi/vim25/methods"
 	"github.com/vmware/govmomi/vim25/types"
@@ -109,7 +110,25 @@ func (c *Client) findMade(ctx context.Context, w *watch, spec VolumeSpec) (*disk
 	if err := c.awaitOthers(ctx, w, nameSubject(spec.Name)); err != nil {
 		return nil, err
 	}
-	if err := c.scan(ctx, w, c.journal.staleSince()); err != nil {
+	d, err := c.findIndexed(ctx, w, spec, c.journal.staleSince())
+	if d != nil || err != nil || !c.journal.showsSuccess(nameSubject(spec.Name)) {
+		return d, err
+	}
+	// It was made lately. Unless it has been deleted since, it moved during the scan or is out of sight.
+	var silent []string
+	for _, store := range w.allDatastores() {
+		if !store.accessible {
+			silent = append(silent, store.name)
+		}
+	}
+	if d, err = c.findIndexed(ctx, w, spec, time.Now()); d == nil && err == nil && len(silent) > 0 {
+		err = errorf(ErrUnavailable, "volume %q was made, and may be on a datastore that is inaccessible: %s", spec.Name, summarize(silent))
+	}
+	return d, err
+}
+
+func (c *Client) findIndexed(ctx context.Context, w *watch, spec VolumeSpec, since time.Time) (*disk, error) {
+	if err := c.scan(ctx, w, since); err != nil {
 		return nil, err
 	}
 	cluster := c.Config().ClusterID

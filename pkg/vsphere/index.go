@@ -24,6 +24,7 @@ const (
 type index struct {
 	scanning sync.Mutex
 	scanned  time.Time // when the last complete scan began; guarded by scanning
+	covered  []ref     // the datastores that it asked; guarded by scanning
 
 	mu      sync.Mutex
 	entries map[string]indexEntry
@@ -124,7 +125,8 @@ func (c *Client) scan(ctx context.Context, w *watch, since time.Time) error {
 	x := &c.index
 	x.scanning.Lock()
 	defer x.scanning.Unlock()
-	if x.scanned.After(since) {
+	unasked := func(store *datastore) bool { return store.accessible && !slices.Contains(x.covered, store.ref) }
+	if x.scanned.After(since) && !slices.ContainsFunc(w.allDatastores(), unasked) {
 		return nil
 	}
 	began := time.Now()
@@ -141,7 +143,7 @@ func (c *Client) scan(ctx context.Context, w *watch, since time.Time) error {
 	if err := c.describeNew(ctx, w, x.reconcile(listed, answered, began), listed); err != nil {
 		return err
 	}
-	x.scanned = began
+	x.scanned, x.covered = began, slices.Concat(answered, denied)
 	return nil
 }
 

@@ -31,11 +31,22 @@ func tagFor(subject string) string {
 
 // journal follows the disk tasks of this vCenter account.
 type journal struct {
+	// reading lets the callers that arrive during one read share the next.
+	reading sync.Mutex
+	latest  journalRead
+
 	mu       sync.Mutex
 	lastRead time.Time
+	tasks    []types.TaskInfo  // of the last read
 	seen     map[ref]bool      // the tasks that were finished at the last read
 	ours     map[ref]time.Time // tasks whose result this process takes in, and when they were last heard of
 	stale    time.Time         // the index may lack a disk that existed at this time
+}
+
+type journalRead struct {
+	began        time.Time
+	all, running []types.TaskInfo
+	err          error
 }
 
 func (j *journal) claim(task ref) {
@@ -86,7 +97,7 @@ func (j *journal) note(tasks []types.TaskInfo, user string) (running []types.Tas
 			delete(j.ours, task)
 		}
 	}
-	j.lastRead, j.seen = now, seen
+	j.lastRead, j.tasks, j.seen = now, tasks, seen
 	return running
 }
 
@@ -107,11 +118,31 @@ func isDiskTask(task types.TaskInfo, user string) bool {
 	return !onVM && (reason == nil && task.Reason == nil || reason != nil && strings.EqualFold(reason.UserName, user))
 }
 
-func (c *Client) readJournal(ctx context.Context, w *watch) (all, running []types.TaskInfo, err error) {
-	if all, err = w.recentTasks(ctx, *w.vim.ServiceContent.TaskManager); err != nil {
-		return nil, nil, unavailable("reading vCenter's running tasks", err)
+// readJournal returns a read that began after the call. Its lists are shared, and must not be changed.
+func (c *Client) readJournal(ctx context.Context, w *watch) (all, running []types.TaskInfo, _ error) {
+	asked, j := time.Now(), &c.journal
+	j.reading.Lock()
+	defer j.reading.Unlock()
+	if !j.latest.began.After(asked) {
+		read := journalRead{began: time.Now()}
+		if read.all, read.err = w.recentTasks(context.WithoutCancel(ctx), *w.vim.ServiceContent.TaskManager); read.err != nil {
+			read.err = unavailable("reading vCenter's running tasks", read.err)
+		} else {
+			read.running = j.note(read.all, w.user)
+		}
+		j.latest = read
 	}
-	return all, c.journal.note(all, w.user), nil
+	return j.latest.all, j.latest.running, j.latest.err
+}
+
+// showsSuccess reports whether the last read has a task on the subject that succeeded.
+func (j *journal) showsSuccess(subject string) bool {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	tag := tagFor(subject)
+	return slices.ContainsFunc(j.tasks, func(t types.TaskInfo) bool {
+		return t.State == types.TaskInfoStateSuccess && strings.Contains(t.ActivationId, tag)
+	})
 }
 
 // awaitOthers waits for the tasks that another process may be running on a subject.
