@@ -1,6 +1,7 @@
 package vsphere
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"strings"
@@ -90,7 +91,9 @@ func (c *Client) locate(ctx context.Context, w *watch, m *machine, volumeIDs []s
 	for i, id := range volumeIDs {
 		r := &request{change: change{volumeID: strings.ToLower(id)}}
 		requests[i] = r
-		if _, listed := m.find(r.volumeID, ""); listed {
+		if d, listed := m.find(r.volumeID, ""); listed {
+			// An attach elsewhere is likely to follow, and need not search for what the device shows.
+			c.hints.update(r.volumeID, func(h *hint) { h.datastore, h.uuid = cmp.Or(d.datastore, h.datastore), d.uuid })
 			continue
 		}
 		// No device has this ID, but one without an ID might have the volume's path.
