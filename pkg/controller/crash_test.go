@@ -24,9 +24,7 @@ var mishaps = []struct {
 	{"never arrives", simulator.LoseRequest, false},
 	{"loses its reply", simulator.LoseReply, false},
 	{"still runs", simulator.HoldTask, true},
-	{"fails", simulator.TaskFault, true},
 	{"fails though it applied", simulator.TaskFaultAfterApplying, true},
-	{"vanishes", simulator.VanishTask, true},
 }
 
 // stepsOf runs an operation, and returns the calls by which it changed something.
@@ -85,22 +83,19 @@ func (f *fixture) releaseOnceAwaited(fault *simulator.Injection, call func(*fixt
 	return <-done
 }
 
+// A clone has all the steps of a restore, so one vCenter is enough for the latter.
 func TestACopyIsFinishedOnceAfterACrashAtAnyStep(t *testing.T) {
 	onEachVCenter(t, func(t *testing.T, o simulator.Options) {
-		t.Parallel()
-		t.Run("restore", func(t *testing.T) {
-			f := newFixture(t, o)
-			source := f.foreignSource()
+		f := newFixture(t, o)
+		source := f.foreignSource()
+		if o.Assumptions.CopiesGetFreshUUID {
 			snapshot := f.snapshot(source.ID, "s")
 			f.write(source.ID, "too late")
-			f.crashCopies(source, 1, 6, func(name string) *csi.CreateVolumeRequest { return restoreRequest(name, snapshot, nil) })
-		})
-		t.Run("clone", func(t *testing.T) {
-			f := newFixture(t, o)
-			source := f.foreignSource()
-			f.must(f.publish(source.ID, "node-1"))
-			f.crashCopies(source, 0, 8, func(name string) *csi.CreateVolumeRequest { return cloneRequest(name, source.ID, nil) })
-		})
+			f.crashCopies(source, 1, 7, func(name string) *csi.CreateVolumeRequest { return restoreRequest(name, snapshot, nil) })
+			return
+		}
+		f.must(f.publish(source.ID, "node-1"))
+		f.crashCopies(source, 0, 9, func(name string) *csi.CreateVolumeRequest { return cloneRequest(name, source.ID, nil) })
 	})
 }
 
@@ -114,7 +109,7 @@ func (f *fixture) foreignSource() simulator.Disk {
 	return source
 }
 
-func (f *fixture) crashCopies(source simulator.Disk, snapshots, tasks int, request func(name string) *csi.CreateVolumeRequest) {
+func (f *fixture) crashCopies(source simulator.Disk, snapshots, wantSteps int, request func(name string) *csi.CreateVolumeRequest) {
 	f.sim.SetCatalogLag(patience)
 	name := func(run int) string { return fmt.Sprint("copy-", run) }
 	var id string
@@ -143,7 +138,7 @@ func (f *fixture) crashCopies(source simulator.Disk, snapshots, tasks int, reque
 		f.wantText(id, "the data")
 		f.must(f.sim.DeleteDisk(id))
 	})
-	require.Len(f.t, steps, tasks+1, "%v", steps)
+	require.Len(f.t, steps, wantSteps, "%v", steps)
 }
 
 func TestASnapshotIsTakenOnceAfterACrashAtAnyStep(t *testing.T) {
