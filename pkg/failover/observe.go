@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -14,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/vmdk-csi/vmdk-csi/pkg/cluster"
 	"github.com/vmdk-csi/vmdk-csi/pkg/vsphere"
 )
 
@@ -201,13 +201,9 @@ func readiness(node *corev1.Node) corev1.NodeCondition {
 	return corev1.NodeCondition{LastTransitionTime: node.CreationTimestamp}
 }
 
-var uuidFields = regexp.MustCompile(`^(\w\w)(\w\w)(\w\w)(\w\w)-(\w\w)(\w\w)-(\w\w)(\w\w)-(\w{4}-\w{12})$`)
-
 // isAnotherMachine catches a new VM under an old name, whose CSINode gives the old VM's ID until
-// the node plugin has registered. Some VMs report their first three fields byte-swapped. Where
-// there is no firmware UUID, kubelet reports the machine ID, which has no dashes and says nothing.
+// the node plugin has registered.
 func isAnotherMachine(node *corev1.Node, nodeID string) bool {
-	reported := strings.ToLower(node.Status.NodeInfo.SystemUUID)
-	return uuidFields.MatchString(reported) && reported != nodeID &&
-		uuidFields.ReplaceAllString(reported, "$4$3$2$1-$6$5-$8$7-$9") != nodeID
+	reported := cluster.FirmwareUUIDs(node)
+	return len(reported) > 0 && !slices.Contains(reported, nodeID)
 }
