@@ -1,0 +1,110 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"strings"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/vmdk-csi/vmdk-csi/tests/lab"
+	"github.com/vmdk-csi/vmdk-csi/tests/simulator"
+)
+
+const controllerUser = "system:serviceaccount:" + lab.DriverNamespace + ":" + lab.ControllerDeployment
+
+// The API server refuses the controller the step that the label "gate" of a Node or pod names.
+const gatePolicy = `
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata: {name: gate}
+spec:
+  matchConstraints:
+    resourceRules:
+    - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [nodes, nodes/status]}
+    - {apiGroups: [""], apiVersions: [v1], operations: [DELETE], resources: [pods]}
+  matchConditions:
+  - {name: controller, expression: "request.userInfo.username == '` + controllerUser + `'"}
+  variables:
+  - {name: gate, expression: "oldObject.metadata.?labels.?gate.orValue('')"}
+  - {name: had, expression: "oldObject.spec.?taints.orValue([]).map(t, t.key)"}
+  - {name: has, expression: "object.spec.?taints.orValue([]).map(t, t.key)"}
+  - name: step
+    expression: >-
+      request.operation == 'DELETE' ? 'delete-pods' :
+      request.?subResource.orValue('') == 'status' ? 'release-volumes' :
+      'csi.vmdk.dev/fenced' in variables.had && !('csi.vmdk.dev/fenced' in variables.has) ? 'unfence' :
+      'node.kubernetes.io/out-of-service' in variables.had && !('node.kubernetes.io/out-of-service' in variables.has) ? 'in-service' :
+      'node.kubernetes.io/out-of-service' in variables.has && !('node.kubernetes.io/out-of-service' in variables.had) ? 'out-of-service' : 'other'
+  validations:
+  - expression: variables.gate != variables.step && variables.gate != 'all'
+    messageExpression: "'stopped at the gate ' + string(variables.gate)"
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata: {name: gate}
+spec: {policyName: gate, validationActions: [Deny]}
+`
+
+// After each step of a failover in turn, the controller stands before one of these.
+var gatedSteps = []string{"remove-disks", "release-volumes", "out-of-service", "delete-pods", "none"}
+
+func (c *Cluster) installGates() {
+	c.T.Helper()
+	c.Apply(gatePolicy)
+	c.Kubectl("label", "node", refuge, "gate=all")
+	c.Eventually("the gates are in force", func() error {
+		_, err := c.Lab.Kubectl(c.Context(), "", "--as="+controllerUser, "--dry-run=server", "annotate", "node", refuge, "probe=1")
+		return Expect(err != nil && strings.Contains(err.Error(), "stopped at the gate"), "the answer is %v", err)
+	})
+	c.Kubectl("label", "node", refuge, "gate-")
+}
+
+// A gate stops the failover of a writer's node before one step.
+type gate struct {
+	c      *Cluster
+	step   string
+	writer Report
+	fault  *simulator.Injection
+}
+
+func (c *Cluster) closeGate(step string, writer Report) gate {
+	c.T.Helper()
+	g := gate{c: c, step: step, writer: writer}
+	switch step {
+	case "remove-disks":
+		g.fault = c.Sim.Inject(simulator.Fault{Method: "ReconfigVM_Task", Target: writer.Node, Times: simulator.Always})
+	case "delete-pods":
+		c.Kubectl("label", "pod", writer.Pod, "gate="+step)
+	default:
+		c.Kubectl("label", "--overwrite", "node", writer.Node, "gate="+step)
+	}
+	return g
+}
+
+func (g gate) waitReached() {
+	g.c.T.Helper()
+	switch g.step {
+	case "remove-disks":
+		g.c.WaitEvent(g.writer.Node, "FailoverHeldRemovalFailed")
+	case "none":
+		g.c.WaitEvent(g.writer.Node, "FailoverDeletePods")
+	default:
+		g.c.WaitEvent(g.writer.Node, "stopped at the gate "+g.step)
+	}
+}
+
+func (g gate) open() {
+	g.c.T.Helper()
+	switch g.step {
+	case "remove-disks":
+		g.fault.Release()
+	case "delete-pods":
+		// Kubernetes may have deleted the pod by now.
+		if _, err := g.c.Lab.Kubectl(g.c.Context(), "", "--namespace="+g.c.Namespace, "label", "pod", g.writer.Pod, "gate-"); err != nil {
+			require.ErrorContains(g.c.T, err, "not found")
+		}
+	default:
+		g.c.Kubectl("label", "node", g.writer.Node, "gate-")
+	}
+}
