@@ -25,7 +25,7 @@ import (
 const TaskLatency = 300 * time.Millisecond
 
 var (
-	maxLabs = flag.Int("labs", 4, "how many labs may run at once")
+	maxLabs = flag.Int("labs", 5, "how many labs may run at once, beside the shared one")
 
 	sandbox    *lab.Sandbox
 	labSlots   chan struct{}
@@ -68,8 +68,15 @@ func Exclusive(t testing.TB, o lab.Options) *Cluster {
 		test.Parallel()
 	}
 	o.Simulator.TaskLatency = cmp.Or(o.Simulator.TaskLatency, TaskLatency)
+	labSlots <- struct{}{}
+	t.Cleanup(func() { <-labSlots })
 	l := startLab(t, o)
-	t.Cleanup(func() { closeLab(t, l) })
+	began := time.Now()
+	t.Cleanup(func() {
+		assert.NoError(t, l.Close())
+		// The time that go test prints includes the wait for a turn.
+		t.Logf("used its lab for %.0f s", time.Since(began).Seconds())
+	})
 	return newCluster(t, l)
 }
 
@@ -87,6 +94,7 @@ func Shared(t *testing.T) *Cluster {
 	l := joinShared(t)
 	sharedSlots <- struct{}{}
 	t.Cleanup(func() { <-sharedSlots })
+	t.Logf("%s: joined the shared lab", time.Now().Format(time.TimeOnly))
 	return newCluster(t, l)
 }
 
@@ -101,7 +109,7 @@ func joinShared(t *testing.T) *lab.Lab {
 		shared.Lock()
 		defer shared.Unlock()
 		if shared.users--; shared.users == 0 {
-			closeLab(t, shared.lab)
+			assert.NoError(t, shared.lab.Close())
 			shared.lab = nil
 		}
 	})
@@ -124,23 +132,17 @@ func sharedOptions() lab.Options {
 
 func startLab(t testing.TB, o lab.Options) *lab.Lab {
 	t.Helper()
-	labSlots <- struct{}{}
 	startSlots <- struct{}{}
 	began := time.Now()
 	l, err := sandbox.Start(t.Context(), o)
 	<-startSlots
 	if err != nil {
 		t.Log(l.Diagnose(artifactDir(t), ""))
-		closeLab(t, l)
+		assert.NoError(t, l.Close())
 		t.Fatalf("start the lab: %v", err)
 	}
 	t.Logf("%s: the lab is up after %.0f s", time.Now().Format(time.TimeOnly), time.Since(began).Seconds())
 	return l
-}
-
-func closeLab(t testing.TB, l *lab.Lab) {
-	assert.NoError(t, l.Close())
-	<-labSlots
 }
 
 func artifactDir(t testing.TB) string {
