@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -172,7 +173,7 @@ func (t *term) writeFence(ctx context.Context, node *corev1.Node, r fence, taint
 func (t *term) releaseVolumes(ctx context.Context, node *corev1.Node, volumes []string) error {
 	marker := t.inUseName(awaitingKubelet)
 	inUse := slices.DeleteFunc(slices.Clone(node.Status.VolumesInUse), func(name corev1.UniqueVolumeName) bool {
-		return name == marker || slices.ContainsFunc(volumes, func(v string) bool { return name == t.inUseName(v) })
+		return name == marker || slices.ContainsFunc(volumes, func(v string) bool { return strings.EqualFold(string(name), string(t.inUseName(v))) })
 	})
 	return t.send(ctx, node, nodePatch{Status: map[string][]corev1.UniqueVolumeName{"volumesInUse": append(inUse, marker)}}, "status")
 }

@@ -145,7 +145,7 @@ func (c *caches) volumeID(pvName string) string {
 	if err != nil || pv.Spec.CSI == nil || pv.Spec.CSI.Driver != c.driver {
 		return ""
 	}
-	return pv.Spec.CSI.VolumeHandle
+	return strings.ToLower(pv.Spec.CSI.VolumeHandle) // as pkg/vsphere has it; a static one may have capitals
 }
 
 func (c *caches) paused() bool {

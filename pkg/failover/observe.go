@@ -100,7 +100,7 @@ func (t *term) readNode(f *facts, node *corev1.Node) {
 	f.inUse = sets.New[string]()
 	for _, name := range node.Status.VolumesInUse {
 		if id, ok := strings.CutPrefix(string(name), string(t.inUseName(""))); ok {
-			f.inUse.Insert(id)
+			f.inUse.Insert(strings.ToLower(id))
 		}
 	}
 	f.awaitingKubelet = f.inUse.Has(awaitingKubelet)

@@ -2,6 +2,7 @@ package failover_test
 
 import (
 	"slices"
+	"strings"
 
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
@@ -52,7 +53,7 @@ func (w *world) addPod(node, name string, edits ...func(*corev1.Pod)) *pod {
 	modes := []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOnce}
 	w.created(w.kube.CoreV1().PersistentVolumes().Create(ctx, &corev1.PersistentVolume{ObjectMeta: w.meta(p.name), Spec: corev1.PersistentVolumeSpec{
 		Capacity: size, AccessModes: modes,
-		PersistentVolumeSource: corev1.PersistentVolumeSource{CSI: &corev1.CSIPersistentVolumeSource{Driver: w.driver, VolumeHandle: p.volume}},
+		PersistentVolumeSource: corev1.PersistentVolumeSource{CSI: &corev1.CSIPersistentVolumeSource{Driver: w.driver, VolumeHandle: p.handle()}},
 	}}, metav1.CreateOptions{}))
 	w.created(w.kube.CoreV1().PersistentVolumeClaims(w.name).Create(ctx, &corev1.PersistentVolumeClaim{ObjectMeta: w.meta(p.name), Spec: corev1.PersistentVolumeClaimSpec{
 		VolumeName: p.name, AccessModes: modes, Resources: corev1.VolumeResourceRequirements{Requests: size},
@@ -87,8 +88,11 @@ func (w *world) createPod(p *pod, edits ...func(*corev1.Pod)) {
 }
 
 func (w *world) inUseName(p *pod) corev1.UniqueVolumeName {
-	return corev1.UniqueVolumeName("kubernetes.io/csi/" + w.driver + "^" + p.volume)
+	return corev1.UniqueVolumeName("kubernetes.io/csi/" + w.driver + "^" + p.handle())
 }
+
+// handle is in capitals, as a static PersistentVolume may have it and vCenter does not.
+func (p *pod) handle() string { return strings.ToUpper(p.volume) }
 
 func (w *world) publish(volume, node string) error {
 	_, err := w.controller.vc.Attach(w.t.Context(), volume, w.ids[node], vsphere.Persistent)
