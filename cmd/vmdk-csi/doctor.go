@@ -2,10 +2,8 @@ package main
 
 import (
 	"bufio"
-	"context"
 	"errors"
 	"fmt"
-	"os"
 	"os/signal"
 	"strings"
 	"syscall"
@@ -68,16 +66,12 @@ Exit codes: 0 all is well, 1 it could not run, 2 errors were found, 3 only warni
 }
 
 // outliveTerminal keeps a closed terminal or a broken `kubectl exec` from ending the process before
-// it has cleaned up. A second interrupt does end it.
+// it has cleaned up. Nor does a second interrupt end it: wrappers such as timeout(1) deliver each twice.
 func outliveTerminal(cmd *cobra.Command) (undo func()) {
 	signal.Ignore(syscall.SIGPIPE)
 	ctx, stop := signal.NotifyContext(cmd.Context(), syscall.SIGHUP)
 	cmd.SetContext(ctx)
-	keepInterrupt := context.AfterFunc(ctx, func() { signal.Reset(os.Interrupt) })
-	return func() {
-		keepInterrupt()
-		stop()
-	}
+	return stop
 }
 
 func confirm(cmd *cobra.Command, plan string, yes bool) error {

@@ -172,7 +172,7 @@ func TestSelfTestNamesWhatItCouldNotRemove(t *testing.T) {
 	require.Len(t, s.Disks(), 1)
 	assert.Equal(t, []string{"error delete node-1"}, problems(report))
 	assert.Contains(t, text(t, report), s.Disks()[0].ID)
-	assert.Len(t, s.volumes(true).Volumes, 1)
+	assert.Contains(t, text(t, s.volumes(true)), "no-pv: its name is vmdk-csi-self-test-")
 }
 
 func TestSelfTestChangesNothingUnlessItIsAgreedAndSafe(t *testing.T) {

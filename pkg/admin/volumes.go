@@ -172,7 +172,7 @@ func explainNoPV(f facts, d diskFacts, withPV map[string]bool) (Status, string) 
 	if d.Unfinished {
 		return statusUnfinished, d.Name
 	}
-	return statusNoPV, ""
+	return statusNoPV, "its name is " + d.Name
 }
 
 // Incomplete returns an error if vCenter could not say all that the list should.
