@@ -29,7 +29,7 @@ var failoverSeed = flag.Uint64("failover-seed", 0, "seed of the moments at which
 // The chart's values and Kubernetes' timers are the defaults.
 func BenchmarkFailover(b *testing.B) {
 	b.Run("one-pod", func(b *testing.B) { powerOffs{runs: 15, pods: 1}.measure(b) })
-	b.Run("ten-pods", func(b *testing.B) { powerOffs{runs: 5, pods: 10}.measure(b) })
+	b.Run("ten-pods", func(b *testing.B) { powerOffs{runs: 10, pods: 10}.measure(b) })
 	b.Run("leader-lost", func(b *testing.B) { powerOffs{runs: 5, pods: 1, leaderLost: true}.measure(b) })
 	b.Run("kubelet-stopped", func(b *testing.B) { measureKubeletStops(b, 5) })
 	b.Run("taint-only", func(b *testing.B) { powerOffs{runs: 5, pods: 1, taintOnly: true}.measure(b) })
