@@ -110,3 +110,22 @@ func TestTLSIsVerified(t *testing.T) {
 	}
 	f.wantDisks(1)
 }
+
+func TestAnAttachThatOutlastsItsWatchStillSeesTheHolder(t *testing.T) {
+	f := newFixture(t, simulator.Options{Assumptions: simulator.Assumptions{ReconfigureOmitsConsumer: true}}).inKubernetes()
+	id := f.attached("a", "node-1")
+	f.attached("b", "node-2")
+	held := f.sim.Inject(simulator.Fault{Kind: simulator.HoldReply, Method: "RetrieveVStorageObject"})
+	done := make(chan error)
+	go func() { done <- f.publish(id, "node-2") }()
+	f.await(held.Hit())
+	rebuilding := f.sim.Inject(simulator.Fault{Kind: simulator.HoldReply, Method: "CreateListView"})
+	f.sim.ExpireSessions()
+	f.await(rebuilding.Hit())
+	rebuilding.Release()
+	held.Release()
+	if <-done == nil {
+		t.Fatal("publish succeeded")
+	}
+	f.wantOn(id, "node-1")
+}

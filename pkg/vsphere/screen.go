@@ -37,7 +37,7 @@ func (b *batch) screen(ctx context.Context, w *watch, m *machine, requests []*re
 	}
 	asking.Wait()
 	adds = slices.DeleteFunc(adds, func(r *request) bool { return r.err != nil })
-	refuseHeld(ctx, w, m, adds)
+	b.refuseHeld(ctx, w, m, adds)
 	for _, r := range adds {
 		if r.err == nil {
 			asking.Go(func() { r.err = b.checkVanishedHolders(ctx, w, r.add) })
@@ -64,7 +64,7 @@ func (e *heldError) Error() string {
 
 // refuseHeld guards the promise of one writer. It asks three sources, since each can miss a holder:
 // the watch covers only nodes, and the disk's two lists are kept apart from the VMs' devices.
-func refuseHeld(ctx context.Context, w *watch, m *machine, adds []*request) {
+func (c *Client) refuseHeld(ctx context.Context, w *watch, m *machine, adds []*request) {
 	if len(adds) == 0 {
 		return
 	}
@@ -72,7 +72,15 @@ func refuseHeld(ctx context.Context, w *watch, m *machine, adds []*request) {
 	for i, r := range adds {
 		disks[i] = r.add
 	}
+	// The watch may be newer than the attach, and so not have the other nodes yet.
+	if _, err := c.allNodes(ctx, w); err != nil {
+		fail(adds, err)
+		return
+	}
 	all, err := w.holdersOf(ctx, disks...)
+	if err == nil && w.ctx.Err() != nil {
+		err = errWatchLost
+	}
 	if err != nil {
 		fail(adds, err)
 		return

@@ -24,7 +24,7 @@ func isWrong(method string, err error) bool {
 	switch status.Code(err) {
 	case codes.NotFound:
 		return method != "ControllerPublishVolume" || !strings.Contains(err.Error(), "no VM with the BIOS UUID")
-	case codes.InvalidArgument, codes.AlreadyExists, codes.OutOfRange, codes.Unimplemented, codes.PermissionDenied:
+	case codes.InvalidArgument, codes.AlreadyExists, codes.OutOfRange, codes.Unimplemented:
 		return true
 	}
 	return false
