@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
+	"runtime/debug"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/spf13/cobra"
@@ -50,6 +52,10 @@ func controllerCommand() *cobra.Command {
 			return fmt.Errorf("--topology-keys: %w", err)
 		}
 		f.serve.Name, f.serve.Version, f.serve.Topology = *name, version, len(f.topologyKeys) > 0
+		// The heap is mostly caches that last, so collecting twice as often costs little.
+		if os.Getenv("GOGC") == "" {
+			debug.SetGCPercent(50)
+		}
 		return f.run(cmd.Context())
 	}
 	return cmd

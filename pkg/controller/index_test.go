@@ -29,7 +29,9 @@ func TestADatastoreThatComesBackIsIndexed(t *testing.T) {
 	f, id, datastore := withDiskOutOfSight(t)
 	f.sim.ForgetTasks()
 	f.must(f.sim.SetDatastoreAccessible(datastore, true))
-	f.retry(func() error { return f.try(createRequest("once it is back", map[string]string{"datastore": datastore})) })
+	f.retry(func() error {
+		return f.try(createRequest("once it is back", map[string]string{"datastore": datastore}))
+	})
 	if again := f.create("a"); again != id {
 		t.Fatalf("the volume was %s, and is now %s", id, again)
 	}

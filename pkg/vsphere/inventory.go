@@ -252,7 +252,7 @@ func (c *Client) allNodes(ctx context.Context, w *watch) ([]*machine, error) {
 		c.mu.Unlock()
 	}
 	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(maxBackgroundCalls)
+	group.SetLimit(maxLookUps)
 	for _, id := range ids {
 		id = strings.ToLower(id)
 		if _, known, _ := w.knownNode(id, forever); known {

@@ -8,6 +8,8 @@ const (
 	maxAttachCalls     = 48
 	maxBackgroundCalls = 16
 	maxDiskTasks       = 32
+	// The first attach waits for every node to be looked up, which must leave room for detaches.
+	maxLookUps = 32
 	// Copies can run for hours, and must leave room for other disk tasks.
 	maxCopies = 8
 )
