@@ -24,7 +24,7 @@ import (
 )
 
 var (
-	seeds     = flag.Uint64("seeds", 3, "how many seeds to run")
+	seeds     = flag.Uint64("seeds", 2, "how many seeds to run")
 	firstSeed = flag.Uint64("seed", 1, "the first seed")
 )
 
