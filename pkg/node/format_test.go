@@ -5,13 +5,14 @@ import (
 	"encoding/binary"
 	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 	"google.golang.org/grpc/codes"
+
+	"github.com/vmdk-csi/vmdk-csi/tests/asroot"
 )
 
 func TestDiskThatHoldsAnythingElseIsNeverFormatted(t *testing.T) {
@@ -111,8 +112,7 @@ func TestBlankReadOnlyVolumeIsNeverFormatted(t *testing.T) {
 
 // killAtWrite has strace kill mkfs as it begins its nth write.
 func killAtWrite(t *testing.T, fsType string, n int) (restore func()) {
-	_, err := exec.LookPath("strace")
-	require.NoError(t, err, "this test needs strace")
+	asroot.RequirePrograms(t, "strace")
 	return replaceTool(t, "mkfs."+fsType, fmt.Sprintf(`exec strace -o /dev/null -e trace=pwrite64 -e inject=pwrite64:signal=KILL:when=%d $real "$@"`, n))
 }
 

@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/vmdk-csi/vmdk-csi/pkg/failover"
+	"github.com/vmdk-csi/vmdk-csi/tests/asroot"
 	"github.com/vmdk-csi/vmdk-csi/tests/lab"
 	"github.com/vmdk-csi/vmdk-csi/tests/plugin"
 )
@@ -33,7 +34,7 @@ func (m manifest) pod(t *testing.T, workload string) string {
 
 // The subtests share one API server, because it is slow to start. It has no kubelet: the lab runs the pods.
 func TestOnARealAPIServer(t *testing.T) {
-	need(t, "etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubelet", "kubectl", "helm")
+	asroot.RequirePrograms(t, "etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubelet", "kubectl", "helm")
 	plane, err := lab.StartControlPlane(t.Context(), lab.ControlPlaneOptions{Dir: t.TempDir()})
 	require.NoError(t, err)
 	t.Cleanup(plane.Stop)

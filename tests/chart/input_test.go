@@ -9,10 +9,12 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/vmdk-csi/vmdk-csi/tests/asroot"
 )
 
 func TestBadValuesAreRefusedByName(t *testing.T) {
-	need(t, "helm")
+	asroot.RequirePrograms(t, "helm")
 	for values, named := range map[string]string{
 		`drivername: x`:                                           "drivername",
 		`driverName: "a b"`:                                       "driverName",

@@ -11,6 +11,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"sigs.k8s.io/yaml"
+
+	"github.com/vmdk-csi/vmdk-csi/tests/asroot"
 )
 
 const (
@@ -68,7 +70,7 @@ func write(t *testing.T, dir, name, text string) string {
 }
 
 func TestAlertsFireWhenTheyShouldAndNotBefore(t *testing.T) {
-	need(t, "helm", "promtool")
+	asroot.RequirePrograms(t, "helm", "promtool")
 	dir, cases := t.TempDir(), read(t, "testdata/alerts_test.yaml")
 	spec := render(t, "monitoring: {rules: {enabled: true}}").get(t, "PrometheusRule/vmdk-csi-monitoring", ".spec")
 	mustRun(t, "", "promtool", "check", "rules", "--lint-fatal", write(t, dir, "rules.json", spec))

@@ -15,6 +15,8 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/yaml"
 	"k8s.io/client-go/util/jsonpath"
+
+	"github.com/vmdk-csi/vmdk-csi/tests/asroot"
 )
 
 const (
@@ -27,24 +29,10 @@ const (
 	node       = "DaemonSet/vmdk-csi-node"
 )
 
-// need skips the test without the programs. Under CI=true it fails instead, so that CI cannot pass by skipping.
-func need(t *testing.T, programs ...string) {
-	t.Helper()
-	for _, program := range programs {
-		if _, err := exec.LookPath(program); err == nil {
-			continue
-		}
-		if os.Getenv("CI") == "true" {
-			t.Fatalf("this test needs %s in PATH, and CI=true forbids skipping it", program)
-		}
-		t.Skipf("this test needs %s in PATH", program)
-	}
-}
-
 // run returns a program's output, or an error that holds all that it said.
 func run(t *testing.T, input, program string, args ...string) (string, error) {
 	t.Helper()
-	need(t, program)
+	asroot.RequirePrograms(t, program)
 	var stdout, stderr bytes.Buffer
 	cmd := exec.CommandContext(t.Context(), program, args...)
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = strings.NewReader(input), &stdout, &stderr

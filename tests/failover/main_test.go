@@ -16,7 +16,10 @@ import (
 	"github.com/vmdk-csi/vmdk-csi/tests/lab"
 )
 
-var controlPlane *lab.ControlPlane
+var (
+	controlPlane *lab.ControlPlane
+	noKubernetes error
+)
 
 func TestMain(m *testing.M) {
 	// The tests mostly wait.
@@ -34,8 +37,9 @@ func TestMain(m *testing.M) {
 func run(m *testing.M) error {
 	ctx := context.Background()
 	programs, err := lab.FindKubernetes(ctx)
-	if err != nil {
-		return err
+	if noKubernetes = err; err != nil {
+		m.Run()
+		return nil
 	}
 	dir, err := os.MkdirTemp("", "failover")
 	if err != nil {

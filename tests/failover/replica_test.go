@@ -15,7 +15,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 
-	"github.com/vmdk-csi/vmdk-csi/pkg/cluster"
+	"github.com/vmdk-csi/vmdk-csi/internal/cluster"
 	"github.com/vmdk-csi/vmdk-csi/pkg/config"
 	"github.com/vmdk-csi/vmdk-csi/pkg/failover"
 	"github.com/vmdk-csi/vmdk-csi/pkg/vsphere"

@@ -20,6 +20,7 @@ import (
 	"k8s.io/client-go/util/retry"
 
 	"github.com/vmdk-csi/vmdk-csi/pkg/failover"
+	"github.com/vmdk-csi/vmdk-csi/tests/asroot"
 	"github.com/vmdk-csi/vmdk-csi/tests/simulator"
 )
 
@@ -53,6 +54,9 @@ type world struct {
 }
 
 func newWorld(t *testing.T) *world {
+	if noKubernetes != nil {
+		asroot.Lacks(t, "Kubernetes: "+noKubernetes.Error())
+	}
 	t.Parallel()
 	name := fmt.Sprintf("w%d", worlds.Add(1))
 	w := &world{
