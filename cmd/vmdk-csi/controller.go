@@ -14,11 +14,11 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/klog/v2"
 
-	"github.com/vmdk-csi/vmdk-csi/pkg/cluster"
+	"github.com/vmdk-csi/vmdk-csi/internal/cluster"
+	"github.com/vmdk-csi/vmdk-csi/internal/takeover"
 	"github.com/vmdk-csi/vmdk-csi/pkg/config"
 	"github.com/vmdk-csi/vmdk-csi/pkg/controller"
 	"github.com/vmdk-csi/vmdk-csi/pkg/driver"
-	"github.com/vmdk-csi/vmdk-csi/pkg/takeover"
 	"github.com/vmdk-csi/vmdk-csi/pkg/vsphere"
 )
 

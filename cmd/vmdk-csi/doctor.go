@@ -10,7 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/vmdk-csi/vmdk-csi/pkg/admin"
+	"github.com/vmdk-csi/vmdk-csi/internal/admin"
 )
 
 func doctorCommand() *cobra.Command {

@@ -16,8 +16,8 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/vmdk-csi/vmdk-csi/pkg/admin"
-	"github.com/vmdk-csi/vmdk-csi/pkg/takeover"
+	"github.com/vmdk-csi/vmdk-csi/internal/admin"
+	"github.com/vmdk-csi/vmdk-csi/internal/takeover"
 	"github.com/vmdk-csi/vmdk-csi/tests/lab"
 	"github.com/vmdk-csi/vmdk-csi/tests/simulator"
 )

@@ -14,7 +14,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/vmdk-csi/vmdk-csi/pkg/admin"
+	"github.com/vmdk-csi/vmdk-csi/internal/admin"
 	"github.com/vmdk-csi/vmdk-csi/tests/lab"
 	"github.com/vmdk-csi/vmdk-csi/tests/simulator"
 )

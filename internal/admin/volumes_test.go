@@ -9,9 +9,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/vmdk-csi/vmdk-csi/pkg/admin"
+	"github.com/vmdk-csi/vmdk-csi/internal/admin"
+	"github.com/vmdk-csi/vmdk-csi/internal/takeover"
 	"github.com/vmdk-csi/vmdk-csi/pkg/driver"
-	"github.com/vmdk-csi/vmdk-csi/pkg/takeover"
 	"github.com/vmdk-csi/vmdk-csi/tests/simulator"
 )
 

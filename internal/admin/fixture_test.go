@@ -22,7 +22,7 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/klog/v2"
 
-	"github.com/vmdk-csi/vmdk-csi/pkg/admin"
+	"github.com/vmdk-csi/vmdk-csi/internal/admin"
 	"github.com/vmdk-csi/vmdk-csi/pkg/config"
 	"github.com/vmdk-csi/vmdk-csi/pkg/driver"
 	"github.com/vmdk-csi/vmdk-csi/pkg/vsphere"

@@ -20,7 +20,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
 
-	"github.com/vmdk-csi/vmdk-csi/pkg/cluster"
+	"github.com/vmdk-csi/vmdk-csi/internal/cluster"
 	"github.com/vmdk-csi/vmdk-csi/pkg/config"
 	"github.com/vmdk-csi/vmdk-csi/pkg/driver"
 	"github.com/vmdk-csi/vmdk-csi/pkg/vsphere"

@@ -10,7 +10,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/vmdk-csi/vmdk-csi/pkg/takeover"
+	"github.com/vmdk-csi/vmdk-csi/internal/takeover"
 )
 
 const (

@@ -13,7 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 	"sigs.k8s.io/yaml"
 
-	"github.com/vmdk-csi/vmdk-csi/pkg/takeover"
+	"github.com/vmdk-csi/vmdk-csi/internal/takeover"
 	"github.com/vmdk-csi/vmdk-csi/pkg/vsphere"
 )
 

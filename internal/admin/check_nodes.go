@@ -9,7 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/component-helpers/storage/volume"
 
-	"github.com/vmdk-csi/vmdk-csi/pkg/cluster"
+	"github.com/vmdk-csi/vmdk-csi/internal/cluster"
 	"github.com/vmdk-csi/vmdk-csi/pkg/vsphere"
 )
 

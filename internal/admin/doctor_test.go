@@ -18,10 +18,10 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	kubetesting "k8s.io/client-go/testing"
 
-	"github.com/vmdk-csi/vmdk-csi/pkg/admin"
+	"github.com/vmdk-csi/vmdk-csi/internal/admin"
+	"github.com/vmdk-csi/vmdk-csi/internal/takeover"
 	"github.com/vmdk-csi/vmdk-csi/pkg/driver"
 	"github.com/vmdk-csi/vmdk-csi/pkg/failover"
-	"github.com/vmdk-csi/vmdk-csi/pkg/takeover"
 	"github.com/vmdk-csi/vmdk-csi/tests/simulator"
 )
 

@@ -11,7 +11,7 @@ import (
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/vmdk-csi/vmdk-csi/pkg/cluster"
+	"github.com/vmdk-csi/vmdk-csi/internal/cluster"
 	"github.com/vmdk-csi/vmdk-csi/pkg/vsphere"
 )
 
