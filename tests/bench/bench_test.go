@@ -3,10 +3,13 @@
 package bench
 
 import (
+	"context"
 	"fmt"
+	"log"
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -27,6 +30,19 @@ const (
 var mountAccess = &csi.VolumeCapability{
 	AccessMode: &csi.VolumeCapability_AccessMode{Mode: csi.VolumeCapability_AccessMode_SINGLE_NODE_WRITER},
 	AccessType: &csi.VolumeCapability_Mount{Mount: &csi.VolumeCapability_MountVolume{}},
+}
+
+// binary is built by the first benchmark that needs it, so that `go test` builds nothing.
+var binary func() (string, error)
+
+func TestMain(m *testing.M) {
+	dir, err := os.MkdirTemp("", "bench")
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer func() { _ = os.RemoveAll(dir) }()
+	binary = sync.OnceValues(func() (string, error) { return plugin.Build(context.Background(), dir) })
+	m.Run()
 }
 
 // rig is a vCenter and a controller.
@@ -55,7 +71,7 @@ func newRig(b *testing.B, o simulator.Options) *rig {
 		}
 		require.NoError(b, os.RemoveAll(dir))
 	})
-	r.binary, err = plugin.Build(b.Context(), dir)
+	r.binary, err = binary()
 	require.NoError(b, err)
 	r.args = []string{"controller", "--config", r.sim.ConfigFile()}
 	return r
