@@ -215,6 +215,7 @@ func (c *Cluster) template(w Workload, volumes []corev1.Volume, claimName func(V
 		// Without a constraint of its own, the scheduler's default spreading would outweigh the preference.
 		template.Spec.TopologySpreadConstraints = []corev1.TopologySpreadConstraint{{
 			MaxSkew: 100, TopologyKey: corev1.LabelOSStable, WhenUnsatisfiable: corev1.ScheduleAnyway,
+			LabelSelector: &metav1.LabelSelector{MatchLabels: w.labels()},
 		}}
 	}
 	if w.Edit != nil {
