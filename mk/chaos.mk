@@ -4,4 +4,4 @@ CHAOS_PARALLEL ?= 8
 
 .PHONY: chaos
 chaos: ## Run a random workload under faults, for SEEDS=200 seeds or just SEED=n (needs root)
-	go test -C tests/chaos -v -count=1 -timeout 0 -parallel $(CHAOS_PARALLEL) $(if $(SEED),-seed $(SEED) -seeds 1,-seeds $(SEEDS)) | grep -v '^=== '
+	go test -C tests/chaos -v -count=1 -timeout 0 -parallel $(CHAOS_PARALLEL) $(if $(SEED),-seed $(SEED) -seeds 1,-seeds $(SEEDS)) | grep --line-buffered -v '^=== '
