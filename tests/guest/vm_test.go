@@ -21,6 +21,8 @@ import (
 type monitor struct {
 	requests *json.Encoder
 	replies  *json.Decoder
+	// deleting holds the devices that QEMU has removed but not yet let go of.
+	deleting map[string]bool
 }
 
 type arguments map[string]any
@@ -35,7 +37,7 @@ func openMonitor(path string) (*monitor, error) {
 	if err != nil {
 		return nil, err
 	}
-	m := &monitor{json.NewEncoder(port), json.NewDecoder(port)}
+	m := &monitor{json.NewEncoder(port), json.NewDecoder(port), map[string]bool{}}
 	return m, m.call("qmp_capabilities", arguments{})
 }
 
@@ -45,12 +47,19 @@ func (m *monitor) call(command string, args arguments) error {
 	}
 	// The greeting and events have neither field.
 	for {
-		var reply struct{ Return, Error json.RawMessage }
+		var reply struct {
+			Return, Error json.RawMessage
+			Event         string
+			Data          struct{ Device string }
+		}
 		if err := m.replies.Decode(&reply); err != nil || reply.Return != nil {
 			return err
 		}
 		if reply.Error != nil {
 			return fmt.Errorf("%s: %s", command, reply.Error)
+		}
+		if reply.Event == "DEVICE_DELETED" {
+			delete(m.deleting, reply.Data.Device)
 		}
 	}
 }
@@ -118,6 +127,9 @@ func newDisk(t *testing.T) *disk {
 
 // plug does not wait for the kernel. QEMU's WWN has room for only half of the UUID, so the serial carries it.
 func (d *disk) plug(bus, unit int) *disk {
+	if id := d.name + "-device"; qemu.deleting[id] {
+		eventually(d.t, "QEMU frees the drive", func() bool { return qemu.call("query-status", arguments{}) == nil && !qemu.deleting[id] })
+	}
 	require.NoError(d.t, qemu.call("device_add", arguments{
 		"driver": "scsi-hd", "id": d.name + "-device", "drive": d.name, "bus": fmt.Sprintf("scsi%d.0", bus), "scsi-id": unit,
 		"vendor": "VMware", "product": "Virtual disk", "serial": d.uuid, "device_id": d.name, "wwn": "0x" + d.uuid[:16],
@@ -127,6 +139,7 @@ func (d *disk) plug(bus, unit int) *disk {
 }
 
 func (d *disk) unplug() {
+	qemu.deleting[d.name+"-device"] = true
 	require.NoError(d.t, qemu.call("device_del", arguments{"id": d.name + "-device"}))
 	d.plugged = false
 }
