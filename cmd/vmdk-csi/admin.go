@@ -6,8 +6,6 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
-	"os"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -71,10 +69,7 @@ func (f *adminFlags) runs(work func(*cobra.Command, *admin.Installation, []strin
 			return err
 		}
 		if f.Namespace == "" {
-			f.Namespace = admin.DefaultNamespace
-			if own, err := os.ReadFile(podNamespaceFile); err == nil {
-				f.Namespace = strings.TrimSpace(string(own))
-			}
+			f.Namespace = podNamespaceOr(admin.DefaultNamespace)
 		}
 		f.Progress = cmd.ErrOrStderr()
 		f.FlagsFor = map[string][]string{

@@ -154,23 +154,12 @@ func loadConfig(ctx context.Context, path string, kube kubernetes.Interface) (*c
 	for _, warning := range cfg.Warnings {
 		klog.InfoS("Configuration warning", "warning", warning)
 	}
-	return cfg, completeClusterID(ctx, path, cfg, kube)
-}
-
-func completeClusterID(ctx context.Context, path string, cfg *config.Config, kube kubernetes.Interface) (err error) {
-	switch {
-	case cfg.ClusterID != "":
-	case kube == nil:
-		err = fmt.Errorf("%s: cluster-id in [Global] is required without Kubernetes", path)
-	default:
-		cfg.ClusterID, err = cluster.DefaultID(ctx, kube)
-	}
-	return err
+	return cfg, cluster.CompleteID(ctx, kube, cfg, path)
 }
 
 func followConfig(ctx context.Context, path string, kube kubernetes.Interface, vc *vsphere.Client) {
 	config.Watch(ctx, path, func(cfg *config.Config) {
-		if err := completeClusterID(ctx, path, cfg, kube); err != nil {
+		if err := cluster.CompleteID(ctx, kube, cfg, path); err != nil {
 			klog.ErrorS(err, "Keeping the previous cluster-id")
 			cfg.ClusterID = vc.Config().ClusterID
 		}

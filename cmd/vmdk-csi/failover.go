@@ -1,8 +1,6 @@
 package main
 
 import (
-	"os"
-	"strings"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -12,8 +10,6 @@ import (
 
 	"github.com/vmdk-csi/vmdk-csi/pkg/failover"
 )
-
-const podNamespaceFile = "/var/run/secrets/kubernetes.io/serviceaccount/namespace"
 
 type failoverFlags struct {
 	policy   failover.Policy
@@ -35,10 +31,7 @@ func (f *failoverFlags) register(cmd *cobra.Command) {
 func (f *failoverFlags) build(kube kubernetes.Interface, factory informers.SharedInformerFactory, driverName string, metrics prometheus.Registerer) (*failover.Controller, error) {
 	election := f.election
 	if election.Namespace == "" {
-		election.Namespace = "default"
-		if own, err := os.ReadFile(podNamespaceFile); err == nil {
-			election.Namespace = strings.TrimSpace(string(own))
-		}
+		election.Namespace = podNamespaceOr("default")
 	}
 	return failover.New(kube, factory, failover.Options{DriverName: driverName, Policy: f.policy, Election: election, Metrics: metrics})
 }

@@ -10,6 +10,7 @@ import (
 	"os/signal"
 	"runtime"
 	"runtime/debug"
+	"strings"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -17,6 +18,8 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 	"k8s.io/klog/v2"
+
+	"github.com/vmdk-csi/vmdk-csi/pkg/driver"
 )
 
 // version is set by the linker. `go install` leaves it to the module's version.
@@ -62,7 +65,16 @@ func versionCommand() *cobra.Command {
 }
 
 func driverNameFlag(cmd *cobra.Command) *string {
-	return cmd.Flags().String("driver-name", "csi.vmdk.dev", "name of the CSI driver, as in its CSIDriver object")
+	return cmd.Flags().String("driver-name", driver.DefaultName, "name of the CSI driver, as in its CSIDriver object")
+}
+
+// podNamespaceOr returns the fallback outside a pod.
+func podNamespaceOr(fallback string) string {
+	own, err := os.ReadFile("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
+	if err != nil {
+		return fallback
+	}
+	return strings.TrimSpace(string(own))
 }
 
 // kubeConfig returns nil when there is no file and the process is not in a pod.

@@ -144,12 +144,8 @@ func (in *Installation) loadConfig(ctx context.Context) (cfg *config.Config, sou
 		source = "Secret " + secret
 		cfg, err = in.readSecret(ctx, secret, path.Base(inPod))
 	}
-	switch {
-	case err != nil || cfg.ClusterID != "":
-	case in.Kube == nil:
-		err = fmt.Errorf("%s: cluster-id in [Global] is required without Kubernetes", source)
-	default:
-		cfg.ClusterID, err = cluster.DefaultID(ctx, in.Kube)
+	if err == nil {
+		err = cluster.CompleteID(ctx, in.Kube, cfg, source)
 	}
 	return cfg, source, err
 }
