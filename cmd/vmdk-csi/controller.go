@@ -114,8 +114,14 @@ func (f *controllerFlags) joinKubernetes(kube kubernetes.Interface) (func(contex
 	}
 	f.vsphere.Guard, f.vsphere.Arriving, f.vsphere.Nodes = watcher, watcher.Arriving, cluster.NodeIDs(factory, f.serve.Name)
 	f.vsphere.HomeOf, f.service.Volumes = cluster.Homes(factory, f.serve.Name), cluster.VolumeIDs(factory, f.serve.Name)
+	f.service.PersistentVolume = cluster.PersistentVolumes(factory, f.serve.Name)
 	if f.serve.Topology {
-		f.service.Zones = cluster.Zones(factory, f.serve.Name, f.topologyKeys)
+		// With a rate limit of its own, a burst of creates does not hold up a failover's calls.
+		forCreates, err := kubeClient(f.kubeconfig)
+		if err != nil {
+			return nil, err
+		}
+		f.service.Zones, f.service.AllowedTopologies = cluster.Zones(factory, f.serve.Name, f.topologyKeys), cluster.AllowedTopologies(forCreates)
 	}
 	return func(ctx context.Context, group *errgroup.Group, vc *vsphere.Client) {
 		factory.Start(ctx.Done())

@@ -6,7 +6,9 @@ package cluster
 import (
 	"context"
 	"fmt"
+	"strings"
 
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/client-go/informers"
@@ -65,15 +67,26 @@ func VolumeIDs(factory informers.SharedInformerFactory, driverName string) func(
 	}
 }
 
-// Homes returns a function that gives the datastore which a volume's PersistentVolume records as its home, or "".
-func Homes(factory informers.SharedInformerFactory, driverName string) func(volumeID string) string {
+// PersistentVolumes returns a function that gives what a volume's PersistentVolume says of its disk, or nil.
+func PersistentVolumes(factory informers.SharedInformerFactory, driverName string) func(volumeID string) *corev1.CSIPersistentVolumeSource {
 	lister := factory.Core().V1().PersistentVolumes().Lister()
-	return func(volumeID string) string {
+	return func(volumeID string) *corev1.CSIPersistentVolumeSource {
 		volumes, _ := lister.List(labels.Everything())
 		for _, pv := range volumes {
-			if source := pv.Spec.CSI; source != nil && source.Driver == driverName && source.VolumeHandle == volumeID {
-				return source.VolumeAttributes[handle.HomeKey]
+			if source := pv.Spec.CSI; source != nil && source.Driver == driverName && strings.EqualFold(source.VolumeHandle, volumeID) {
+				return source
 			}
+		}
+		return nil
+	}
+}
+
+// Homes returns a function that gives the datastore which a volume's PersistentVolume records as its home, or "".
+func Homes(factory informers.SharedInformerFactory, driverName string) func(volumeID string) string {
+	find := PersistentVolumes(factory, driverName)
+	return func(volumeID string) string {
+		if source := find(volumeID); source != nil {
+			return source.VolumeAttributes[handle.HomeKey]
 		}
 		return ""
 	}

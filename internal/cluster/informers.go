@@ -11,6 +11,7 @@ import (
 	"k8s.io/client-go/informers"
 	"k8s.io/client-go/kubernetes"
 
+	"github.com/vmdk-csi/vmdk-csi/internal/filesystem"
 	"github.com/vmdk-csi/vmdk-csi/internal/handle"
 )
 
@@ -87,8 +88,19 @@ func trimVolume(pv *corev1.PersistentVolume) *corev1.PersistentVolume {
 	kept := &corev1.PersistentVolume{ObjectMeta: trimMeta(pv.ObjectMeta), Spec: corev1.PersistentVolumeSpec{NodeAffinity: pv.Spec.NodeAffinity}}
 	if csi := pv.Spec.CSI; csi != nil {
 		kept.Spec.CSI = &corev1.CSIPersistentVolumeSource{Driver: csi.Driver, VolumeHandle: csi.VolumeHandle}
+		if mode := pv.Spec.VolumeMode; mode == nil || *mode != corev1.PersistentVolumeBlock {
+			kept.Spec.CSI.FSType = csi.FSType
+		}
+		attributes := map[string]string{}
+		if format, _ := filesystem.FormatOf(csi.VolumeAttributes); format != (filesystem.Format{}) {
+			format.AddTo(attributes)
+			attributes[filesystem.BlankKey] = csi.VolumeAttributes[filesystem.BlankKey]
+		}
 		if home := csi.VolumeAttributes[handle.HomeKey]; home != "" {
-			kept.Spec.CSI.VolumeAttributes = map[string]string{handle.HomeKey: home}
+			attributes[handle.HomeKey] = home
+		}
+		if len(attributes) > 0 {
+			kept.Spec.CSI.VolumeAttributes = attributes
 		}
 	}
 	return kept

@@ -1,13 +1,19 @@
 package cluster
 
 import (
+	"cmp"
+	"context"
 	"fmt"
 	"slices"
 	"strings"
 
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/client-go/informers"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/utils/ptr"
 )
 
 // CheckLabelKeys returns nil if each key can be the key of a label.
@@ -40,5 +46,25 @@ func Zones(factory informers.SharedInformerFactory, driverName string, keys []st
 			zones[id] = segments
 		}
 		return zones
+	}
+}
+
+// AllowedTopologies returns a function that reads that field of a claim's StorageClass. It asks the API server,
+// since a cache may not have a claim that is a moment old.
+func AllowedTopologies(kube kubernetes.Interface) func(ctx context.Context, namespace, claim string) ([]corev1.TopologySelectorTerm, error) {
+	return func(ctx context.Context, namespace, name string) ([]corev1.TopologySelectorTerm, error) {
+		claim, err := kube.CoreV1().PersistentVolumeClaims(namespace).Get(ctx, name, metav1.GetOptions{})
+		if err != nil {
+			return nil, err
+		}
+		className := cmp.Or(claim.Annotations[corev1.BetaStorageClassAnnotation], ptr.Deref(claim.Spec.StorageClassName, ""))
+		if className == "" {
+			return nil, nil
+		}
+		class, err := kube.StorageV1().StorageClasses().Get(ctx, className, metav1.GetOptions{})
+		if err != nil {
+			return nil, err
+		}
+		return class.AllowedTopologies, nil
 	}
 }

@@ -3,17 +3,14 @@ package controller
 import (
 	"errors"
 	"fmt"
-	"slices"
-	"strings"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/vmdk-csi/vmdk-csi/internal/filesystem"
 	"github.com/vmdk-csi/vmdk-csi/internal/handle"
 )
-
-var fileSystems = []string{"", "ext4", "ext3", "xfs"}
 
 // errIncomplete tells a malformed capability from one that we do not support.
 var errIncomplete = errors.New("a volume capability needs an access mode, and an access type of mount or block")
@@ -32,16 +29,9 @@ func checkAccess(wanted ...*csi.VolumeCapability) error {
 		default:
 			return fmt.Errorf("access mode %s is not supported: a disk serves one node at a time; use ReadWriteOnce or ReadWriteOncePod", mode)
 		}
-		if err := checkFileSystem(c.GetMount().GetFsType()); err != nil {
+		if err := filesystem.Check(c.GetMount().GetFsType()); err != nil {
 			return err
 		}
-	}
-	return nil
-}
-
-func checkFileSystem(fs string) error {
-	if !slices.Contains(fileSystems, strings.ToLower(fs)) {
-		return fmt.Errorf("file system %q is not supported; use ext4, ext3 or xfs", fs)
 	}
 	return nil
 }

@@ -14,7 +14,13 @@ func (s *service) CreateVolume(ctx context.Context, req *csi.CreateVolumeRequest
 	if err != nil {
 		return nil, err
 	}
-	zones := s.zones()
+	if err := s.checkNewFileSystem(p, req.GetVolumeCapabilities()); err != nil {
+		return nil, err
+	}
+	zones, err := s.allowedZones(ctx, p, req.GetAccessibilityRequirements())
+	if err != nil {
+		return nil, err
+	}
 	p.Zones = zones.wanted(req.GetAccessibilityRequirements())
 
 	volume, err := s.provisioner.CreateVolume(ctx, p.VolumeSpec)
@@ -26,7 +32,7 @@ func (s *service) CreateVolume(ctx context.Context, req *csi.CreateVolumeRequest
 		return nil, err
 	}
 	return &csi.CreateVolumeResponse{Volume: &csi.Volume{
-		VolumeId: volume.ID, CapacityBytes: volume.Bytes, VolumeContext: map[string]string{diskModeKey: string(p.mode), handle.HomeKey: volume.Home},
+		VolumeId: volume.ID, CapacityBytes: volume.Bytes, VolumeContext: p.volumeContext(volume, req.GetVolumeCapabilities()),
 		ContentSource: req.GetVolumeContentSource(), AccessibleTopology: topology,
 	}}, nil
 }

@@ -27,6 +27,9 @@ func (s *service) ControllerExpandVolume(ctx context.Context, req *csi.Controlle
 	if size.GetRequiredBytes() == 0 {
 		bytes = 0 // a limit alone asks for no growth
 	}
+	if err := s.checkGrowth(id, req.GetVolumeCapability(), bytes); err != nil {
+		return nil, err
+	}
 
 	if bytes, err = s.provisioner.ExpandVolume(ctx, id, bytes); err != nil {
 		return nil, toStatus(err)

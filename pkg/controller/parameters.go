@@ -7,6 +7,10 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/container-storage-interface/spec/lib/go/csi"
+
+	"github.com/vmdk-csi/vmdk-csi/internal/filesystem"
+	"github.com/vmdk-csi/vmdk-csi/internal/handle"
 	"github.com/vmdk-csi/vmdk-csi/pkg/vsphere"
 )
 
@@ -19,7 +23,7 @@ const policyKey = "storagepolicyname"
 // sidecarPrefix begins the keys that belong to the sidecars, which leave some in their requests.
 const sidecarPrefix = "csi.storage.k8s.io/"
 
-const knownParameters = "datastore, datastoreurl, storagepolicyname, diskformat and diskmode"
+const knownParameters = "datastore, datastoreurl, storagepolicyname, diskformat, diskmode, blocksize, inodesize, bytesperinode, reservedpercent and trim"
 
 var diskFormats = map[string]vsphere.DiskFormat{
 	"": "", "thin": vsphere.Thin, "zeroedthick": vsphere.ZeroedThick, "eagerzeroedthick": vsphere.EagerZeroedThick,
@@ -28,11 +32,29 @@ var diskFormats = map[string]vsphere.DiskFormat{
 // parameters are a StorageClass's settings, and the names that csi-provisioner adds to them.
 type parameters struct {
 	vsphere.VolumeSpec
-	mode vsphere.DiskMode
+	mode   vsphere.DiskMode
+	format filesystem.Format
+	trim   bool
+}
+
+// volumeContext is what the attach and the node plugin need to know of a new volume.
+func (p parameters) volumeContext(volume vsphere.Volume, uses []*csi.VolumeCapability) map[string]string {
+	attributes := map[string]string{diskModeKey: string(p.mode), handle.HomeKey: volume.Home}
+	if slices.ContainsFunc(uses, func(use *csi.VolumeCapability) bool { return use.GetBlock() != nil }) {
+		return attributes // its pods may write anything, anywhere
+	}
+	p.format.AddTo(attributes)
+	if !p.trim {
+		attributes[filesystem.TrimKey] = "false"
+	}
+	if p.FromSnapshot == "" && p.FromVolume == "" {
+		attributes[filesystem.BlankKey] = volume.ID
+	}
+	return attributes
 }
 
 func parseParameters(given map[string]string) (parameters, error) {
-	p := parameters{mode: vsphere.Persistent}
+	p := parameters{mode: vsphere.Persistent, trim: true}
 	err := eachParameter(given, p.set)
 	return p, err
 }
@@ -41,7 +63,8 @@ func parseParameters(given map[string]string) (parameters, error) {
 // give for its parameters.
 func CheckStorageClass(given map[string]string) (vsphere.Placement, error) {
 	p, err := parseParameters(given)
-	return p.Placement, cmp.Or(err, checkFileSystem(cmp.Or(given[sidecarPrefix+"fstype"], given["fstype"])))
+	fsType := cmp.Or(given[sidecarPrefix+"fstype"], given["fstype"])
+	return p.Placement, cmp.Or(err, filesystem.Check(fsType), p.format.Check(fsType))
 }
 
 // parseMutable returns the policy that a VolumeAttributesClass names, or "".
@@ -95,6 +118,8 @@ func (p *parameters) set(name, value string) (err error) {
 		}
 	case diskModeKey:
 		p.mode, err = parseDiskMode(value)
+	case filesystem.TrimKey:
+		p.trim, err = filesystem.ParseTrim(value)
 	case "csi.storage.k8s.io/pv/name":
 		p.PV = value
 	case "csi.storage.k8s.io/pvc/name":
@@ -103,7 +128,8 @@ func (p *parameters) set(name, value string) (err error) {
 		p.PVCNamespace = value
 	case "fstype": // an old spelling, which csi-provisioner acts on and still passes along
 	default:
-		if !strings.HasPrefix(name, sidecarPrefix) {
+		var known bool
+		if known, err = p.format.Set(name, value); !known && !strings.HasPrefix(name, sidecarPrefix) {
 			err = fmt.Errorf("parameter %q is unknown; the known ones are %s", name, knownParameters)
 		}
 	}

@@ -5,6 +5,10 @@ import (
 	"strings"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/vmdk-csi/vmdk-csi/internal/filesystem"
 )
 
 func (s *service) ControllerPublishVolume(ctx context.Context, req *csi.ControllerPublishVolumeRequest) (*csi.ControllerPublishVolumeResponse, error) {
@@ -16,6 +20,10 @@ func (s *service) ControllerPublishVolume(ctx context.Context, req *csi.Controll
 		return nil, required("node_id")
 	case req.GetVolumeCapability() == nil:
 		return nil, required("volume_capability")
+	}
+	if fsType := req.GetVolumeCapability().GetMount().GetFsType(); filesystem.Check(fsType) != nil {
+		return nil, status.Errorf(codes.InvalidArgument,
+			"file system %q is not supported; %s with fsType ext4, ext3 or xfs if the disk holds one of those, or else with volumeMode: Block", fsType, filesystem.RemakeVolume)
 	}
 	if err := checkAccess(req.GetVolumeCapability()); err != nil {
 		return nil, invalid(err)

@@ -7,6 +7,7 @@ import (
 	"context"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
+	corev1 "k8s.io/api/core/v1"
 
 	"github.com/vmdk-csi/vmdk-csi/pkg/vsphere"
 )
@@ -17,6 +18,12 @@ type Options struct {
 	Zones func() map[string]map[string]string
 	// Volumes lists the IDs that PersistentVolumes name, so that a missing disk can be reported.
 	Volumes func() []string
+	// PersistentVolume gives the part that describes the disk of a volume's PersistentVolume, or nil. With it,
+	// a copy or a growth that does not suit the volume's file system is refused.
+	PersistentVolume func(volumeID string) *corev1.CSIPersistentVolumeSource
+	// AllowedTopologies gives that field of a claim's StorageClass. Its error is Kubernetes' own. With it, a volume
+	// names no zone outside them.
+	AllowedTopologies func(ctx context.Context, namespace, claim string) ([]corev1.TopologySelectorTerm, error)
 }
 
 type service struct {

@@ -6,13 +6,14 @@ import (
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+
+	"github.com/vmdk-csi/vmdk-csi/internal/filesystem"
 )
 
 const (
 	mib          = 1 << 20
 	defaultBytes = 1 << 30
 	maxBytes     = 62 << 40 // the largest VMDK
-	minXFSBytes  = 300 * mib
 )
 
 // sizeFor picks a size in whole MiB that lies in the range and can hold the file system.
@@ -32,8 +33,12 @@ func sizeFor(r *csi.CapacityRange, uses ...*csi.VolumeCapability) (int64, error)
 	}
 	size := max((least+mib-1)/mib*mib, mib)
 	for _, use := range uses {
-		if strings.EqualFold(use.GetMount().GetFsType(), "xfs") {
-			size = max(size, minXFSBytes)
+		if mount := use.GetMount(); mount != nil {
+			smallest := filesystem.MinBytes(mount.GetFsType())
+			if limit > 0 && !strings.EqualFold(mount.GetFsType(), filesystem.XFS) {
+				smallest = min(smallest, limit/mib*mib) // ext makes do with less
+			}
+			size = max(size, smallest)
 		}
 	}
 	if limit > 0 && size > limit {

@@ -10,6 +10,8 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/wrapperspb"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/vmdk-csi/vmdk-csi/pkg/vsphere"
@@ -23,6 +25,45 @@ func (s *service) zones() nodeZones {
 		return nil
 	}
 	return s.Zones()
+}
+
+// allowedZones leaves out the nodes that the claim's StorageClass forbids. The request does not show them:
+// csi-provisioner names only the first pod's zone, whether the class allows one zone or all.
+func (s *service) allowedZones(ctx context.Context, p parameters, r *csi.TopologyRequirement) (nodeZones, error) {
+	zones := s.zones()
+	if zones == nil || s.AllowedTopologies == nil || p.PVC == "" {
+		return zones, nil
+	}
+	terms, err := s.AllowedTopologies(ctx, p.PVCNamespace, p.PVC)
+	// The create of a deleted claim must go on, so that its disk is found and deleted.
+	gone := apierrors.IsNotFound(err)
+	if err != nil && !gone {
+		return nil, status.Errorf(codes.Unavailable, "cannot read the allowedTopologies of the claim's StorageClass: %v", err)
+	}
+	if len(terms) == 0 && (!gone || len(r.GetRequisite()) == 0) {
+		return zones, nil
+	}
+	allowed := nodeZones{}
+	for _, t := range r.GetRequisite() {
+		for _, id := range zones.matching(t.GetSegments()).Nodes {
+			allowed[id] = zones[id]
+		}
+	}
+	for id, segments := range zones {
+		if slices.ContainsFunc(terms, func(term corev1.TopologySelectorTerm) bool { return admits(term, segments) }) {
+			allowed[id] = segments
+		}
+	}
+	return allowed, nil
+}
+
+func admits(term corev1.TopologySelectorTerm, segments map[string]string) bool {
+	for _, e := range term.MatchLabelExpressions {
+		if !slices.Contains(e.Values, segments[e.Key]) {
+			return false
+		}
+	}
+	return len(term.MatchLabelExpressions) > 0
 }
 
 // wanted returns the zones that a volume may go in, the preferred ones first.

@@ -51,13 +51,16 @@ func TestZones(t *testing.T) {
 	})
 	zonal := c.Deployment(Workload{Name: "zonal", PreferNode: "node-1"})[0]
 	limited := c.Pod(Workload{Name: "limited", Volumes: []Volume{{Class: onlyB}}})[0]
+	unlimited := c.Pod(Workload{Name: "unlimited", PreferNode: "node-3"})[0]
+	c.WaitWriting(unlimited)
 	writer := c.WaitWriting(zonal)
 	require.Equal(t, "node-1", writer.Node)
 	assert.Equal(t, "in-a", c.diskOf(zonal).Datastore)
 	assert.Equal(t, []string{"a"}, c.zonesOf(zonal))
 	assert.Equal(t, "node-3", c.WaitWriting(limited).Node)
 	assert.Equal(t, "stretched", c.diskOf(limited).Datastore, "in-b is local to one host")
-	assert.Equal(t, []string{"a", "b"}, c.zonesOf(limited))
+	assert.Equal(t, []string{"b"}, c.zonesOf(limited), "its datastore reaches zone a too")
+	assert.Equal(t, []string{"a", "b"}, c.zonesOf(unlimited))
 
 	c.Step("powering node-1 off while the other node of its zone is cordoned, and vCenter's REST endpoint is down")
 	c.Sim.SetRESTDown(true)

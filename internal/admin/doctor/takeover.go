@@ -12,6 +12,7 @@ import (
 	"github.com/vmdk-csi/vmdk-csi/internal/admin"
 	"github.com/vmdk-csi/vmdk-csi/internal/admin/report"
 	"github.com/vmdk-csi/vmdk-csi/internal/admin/survey"
+	"github.com/vmdk-csi/vmdk-csi/internal/filesystem"
 	"github.com/vmdk-csi/vmdk-csi/internal/takeover"
 )
 
@@ -75,6 +76,8 @@ func checkCarryOver(o survey.Objects) (findings []report.Finding) {
 			findings = append(findings, report.Found(report.Error, "access-mode", pv.Name, "it has the access modes %v, and a disk serves one node at a time", pv.Spec.AccessModes).Fix("Make it anew with ReadWriteOnce."))
 		case strings.EqualFold(pv.Spec.CSI.FSType, "ntfs"):
 			findings = append(findings, report.Found(report.Error, "windows", pv.Name, "it holds NTFS, and this driver serves only Linux").Fix("Move its data off this cluster's driver first."))
+		case filesystem.Check(pv.Spec.CSI.FSType) != nil:
+			findings = append(findings, report.Found(report.Error, "file-system", pv.Name, "it holds %q, and this driver mounts only ext4, ext3 and xfs", pv.Spec.CSI.FSType).Fix("Copy its files to a new volume first."))
 		}
 	}
 	for _, a := range o.Attachments {

@@ -17,6 +17,7 @@ import (
 
 	"github.com/vmdk-csi/vmdk-csi/internal/admin"
 	"github.com/vmdk-csi/vmdk-csi/internal/admin/survey"
+	"github.com/vmdk-csi/vmdk-csi/internal/filesystem"
 	"github.com/vmdk-csi/vmdk-csi/internal/takeover"
 	"github.com/vmdk-csi/vmdk-csi/pkg/vsphere"
 )
@@ -46,7 +47,7 @@ func (o Options) validate() error {
 		return fmt.Errorf("--storage-class is %q, which cannot be the name of one", o.StorageClass)
 	case o.Block && o.FSType != "":
 		return errors.New("a raw block volume has no file system; give --block or --fs-type")
-	case !slices.Contains([]string{"", "ext4", "ext3", "xfs"}, o.FSType):
+	case o.FSType != "" && !filesystem.Supported(o.FSType):
 		return fmt.Errorf("--fs-type is %q; use ext4, ext3 or xfs", o.FSType)
 	}
 	return nil

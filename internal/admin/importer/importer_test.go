@@ -313,3 +313,12 @@ func TestImportChecksItsOptionsBeforeItConnects(t *testing.T) {
 	}
 	assert.Zero(t, s.Counts().TotalCalls())
 }
+
+func TestImportRefusesAFileSystemThatWouldNeverMount(t *testing.T) {
+	s := admintest.PlainSite(t)
+	old := admintest.InTreePV("orders", newVMDK(s, "kubevols/orders.vmdk").Path)
+	old.Spec.VsphereVolume.FSType, old.Spec.PersistentVolumeReclaimPolicy = "btrfs", corev1.PersistentVolumeReclaimRetain
+	s.Add(old)
+	requireRefused(s, importer.Options{}, "pv/orders", `holds "btrfs"`)
+	assert.Equal(t, corev1.PersistentVolumeBlock, *imported(s, importer.Options{Block: true}, "pv/orders").PersistentVolume.Spec.VolumeMode)
+}

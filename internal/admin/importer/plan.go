@@ -9,6 +9,7 @@ import (
 
 	"github.com/vmdk-csi/vmdk-csi/internal/admin"
 	"github.com/vmdk-csi/vmdk-csi/internal/admin/survey"
+	"github.com/vmdk-csi/vmdk-csi/internal/filesystem"
 	"github.com/vmdk-csi/vmdk-csi/pkg/vsphere"
 )
 
@@ -83,6 +84,9 @@ func (im *importer) planObjects(p *importPlan, d vsphere.DiskReport, given strin
 		p.Notes = append(p.Notes, "the new volume is ReadWriteOnce, since a disk serves one node at a time")
 	}
 	pv, claim := im.manifests(d, old)
+	if fsType := pv.Spec.CSI.FSType; filesystem.Check(fsType) != nil {
+		return refuse("PersistentVolume %s says that it holds %q, which this driver does not mount; copy its files to a new volume, or import it with --block", old.Name, fsType)
+	}
 	for _, other := range im.Claims {
 		if other.Namespace == claim.Namespace && other.Name == claim.Name && other.Spec.VolumeName != pv.Name && survey.ClaimOf(old) != survey.ClaimOf(*pv) {
 			return refuse("the claim %s exists for another volume; name another with --pvc", survey.ClaimOf(*pv))
