@@ -1,8 +1,10 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"fmt"
+	"sync"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/spf13/cobra"
@@ -28,6 +30,7 @@ func nodeCommand() *cobra.Command {
 	flags.StringVar(&server.KubeletEndpoint, "kubelet-endpoint", "", "path of the socket as kubelet sees it (default: that of --endpoint)")
 	flags.StringVar(&options.Sysfs, "sysfs", "/sys", "where sysfs is mounted")
 	flags.Int64Var(&options.MaxVolumes, "max-volumes-per-node", node.DefaultMaxVolumes, "most volumes that the scheduler may put on this node")
+	flags.DurationVar(&options.TrimPeriod, "trim-period", 0, "how often each mounted volume hands its free space back to the datastore, such as 168h (default: never)")
 	flags.StringSliceVar(&topologyKeys, "topology-keys", nil, "labels of this Node that make up its zone")
 	flags.StringVar(&nodeName, "node-name", "", "name of this Node, for --topology-keys")
 	flags.StringVar(&kubeconfig, "kubeconfig", "", "kubeconfig file, for --topology-keys (default: the pod's service account)")
@@ -45,14 +48,20 @@ func nodeCommand() *cobra.Command {
 				return fmt.Errorf("--topology-keys: %w", err)
 			}
 		}
+		server.Metrics = prometheus.NewRegistry()
+		options.DriverName, options.Metrics = *name, server.Metrics
 		service, err := node.New(options)
 		if err != nil {
 			return err
 		}
 		server.Name, server.Version, server.Node = *name, version, service
 		server.Topology = options.Topology != nil
-		server.Metrics = prometheus.NewRegistry()
-		return driver.Serve(cmd.Context(), server)
+		ctx, stop := context.WithCancel(cmd.Context())
+		var trimming sync.WaitGroup
+		trimming.Go(func() { service.Run(ctx) })
+		defer trimming.Wait()
+		defer stop()
+		return driver.Serve(ctx, server)
 	}
 	return cmd
 }

@@ -96,6 +96,8 @@ node:
   sysfsPath: /sys
   # 0 means the driver's default.
   maxVolumes: 0
+  # How often each mounted volume hands its free space back to the datastore, such as 168h. Empty is never.
+  trimPeriod: ""
   httpPort: 9809
   hostNetwork: false
   priorityClassName: system-node-critical

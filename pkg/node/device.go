@@ -12,64 +12,62 @@ import (
 	"golang.org/x/sys/unix"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
-	"k8s.io/klog/v2"
 )
 
 // device is an open disk whose identity was read after the open.
 // While it is open, the kernel gives its name to no other disk, so tools can be pointed at its path.
 type device struct {
 	disk
-	file *os.File
+	sysfs sysfs
+	file  *os.File
 }
 
-const hostScanInterval = 2 * time.Second
+const refreshInterval = 2 * time.Second
 
 // findDevice waits for the one disk with a UUID, and opens it.
 func (s *Service) findDevice(ctx context.Context, uuid string) (dev *device, err error) {
-	var scanned time.Time
+	var refreshed time.Time
 	err = s.await(ctx, func() error {
 		disks, err := s.sysfs.disksWithUUID(uuid)
 		switch {
 		case err != nil:
 			return err
 		case len(disks) > 1:
-			return status.Errorf(codes.FailedPrecondition, "%s and %s both have UUID %s, so neither is used; detach the copy from this VM",
+			err = status.Errorf(codes.FailedPrecondition, "%s and %s both have UUID %s, so neither is used; detach the copy from this VM",
 				disks[0].path(), disks[1].path(), uuid)
-		case len(disks) == 1:
-			if dev, err = openDevice(disks[0]); err != nil {
-				return notYet{err}
+			if !s.sysfs.deleteStaleTwins(disks) {
+				return err
 			}
-			return nil
+		case len(disks) == 1:
+			if dev, err = s.sysfs.openDevice(disks[0]); err == nil {
+				return nil
+			}
+		default:
+			err = status.Errorf(codes.NotFound,
+				"no disk with UUID %s has appeared on this node; check that it is attached to VM %s, and that the VM has disk.EnableUUID=TRUE", uuid, s.nodeID)
 		}
-		if time.Since(scanned) > hostScanInterval {
-			scanned = time.Now()
-			s.scanHosts()
+		if time.Since(refreshed) > refreshInterval {
+			refreshed = time.Now()
+			s.refreshDevices(uuid)
 		}
-		return notYet{status.Errorf(codes.NotFound,
-			"no disk with UUID %s has appeared on this node; check that it is attached to VM %s, and that the VM has disk.EnableUUID=TRUE", uuid, s.nodeID)}
+		return notYet{err}
 	})
 	return dev, err
 }
 
-// scanHosts finds the disks whose hot-plug the kernel missed. A scan can hang, so nobody waits for it.
-func (s *Service) scanHosts() {
-	for _, host := range s.sysfs.virtualSCSIHosts() {
-		s.stuck.DoChan("scan "+host, func() (any, error) {
-			if err := trigger(host, "scan", "- - -"); err != nil {
-				klog.ErrorS(err, "Cannot scan a SCSI host")
-			}
-			return nil, nil
-		})
-	}
-}
-
-func openDevice(d disk) (*device, error) {
+func (s sysfs) openDevice(d disk) (*device, error) {
 	file, err := openNumbered(d.path(), d.number)
 	if err != nil {
 		return nil, status.Errorf(codes.Unavailable, "cannot open its disk: %v; the node plugin must be privileged, with the host's /dev", err)
 	}
-	dev := &device{disk: d, file: file}
-	if err := dev.rescan(); err != nil {
+	dev := &device{disk: d, sysfs: s, file: file}
+	// Only now can the name not pass to another disk.
+	if now, _ := s.readDisk(d.dir, d.name); now != d {
+		err = dev.errChanged()
+	} else {
+		err = dev.rescan()
+	}
+	if err != nil {
 		dev.close()
 		return nil, err
 	}
@@ -104,10 +102,21 @@ func (d *device) rescan() error {
 	if err != nil {
 		return status.Errorf(codes.Unavailable, "cannot rescan %s: %v; the node plugin needs a writable /sys", d.path(), err)
 	}
-	if now, ok := readDisk(d.dir, d.name); !ok || now != d.disk {
-		return status.Errorf(codes.Unavailable, "%s is no longer the disk with UUID %s; kubelet will retry", d.path(), d.uuid)
+	now, _ := d.sysfs.readDisk(d.dir, d.name)
+	if now.uuid != "" && shownIdentity(d.dir) == "" {
+		// A rescan does not renew what the plugin remembers.
+		now.uuid, _ = askIdentity(d.file)
+	}
+	// An empty slot leaves the identity as it was, and the size at zero.
+	if size, _ := d.size(); now != d.disk || size == 0 {
+		d.deleteIfReplacedBy(now.uuid)
+		return d.errChanged()
 	}
 	return nil
+}
+
+func (d *device) errChanged() error {
+	return status.Errorf(codes.Unavailable, "%s no longer answers as the disk with UUID %s; kubelet will retry", d.path(), d.uuid)
 }
 
 func (d *device) size() (int64, error) { return d.file.Seek(0, io.SeekEnd) }
@@ -124,7 +133,7 @@ func (d *device) setReadOnly(readOnly bool) error {
 	return nil
 }
 
-// read bypasses the page cache, which can hold what the disk no longer does. Offset and length are multiples of 4 KiB.
+// read bypasses the page cache, which can hold what the disk no longer does. Offset and length are whole sectors.
 func (d *device) read(offset int64, length int, use func([]byte)) error {
 	// Direct reads need aligned memory.
 	buffer, err := unix.Mmap(-1, 0, length, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_ANON|unix.MAP_PRIVATE)

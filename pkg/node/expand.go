@@ -2,13 +2,11 @@ package node
 
 import (
 	"context"
+	"fmt"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
-	"golang.org/x/sys/unix"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
-	"k8s.io/mount-utils"
-	"k8s.io/utils/exec"
 )
 
 // NodeExpandVolume has the kernel see the disk's new size, and grows the file system to fill it.
@@ -34,7 +32,7 @@ func (s *Service) NodeExpandVolume(ctx context.Context, req *csi.NodeExpandVolum
 }
 
 func (s *Service) expand(ctx context.Context, path, staging string, required int64) (size int64, err error) {
-	m, err := s.examineAndProbe(path, false)
+	m, err := s.examineAndProbe(ctx, path, false)
 	switch {
 	case err != nil:
 		return 0, err
@@ -43,7 +41,7 @@ func (s *Service) expand(ctx context.Context, path, staging string, required int
 	case m.condition.dead():
 		return 0, status.Error(codes.FailedPrecondition, m.trouble())
 	}
-	dev, err := openDevice(m.disk)
+	dev, err := s.sysfs.openDevice(m.disk)
 	if err != nil {
 		return 0, err
 	}
@@ -67,62 +65,13 @@ func (s *Service) expand(ctx context.Context, path, staging string, required int
 			m = staged
 		}
 	}
-	return size, growMounted(dev, m.path)
-}
-
-func hasRoomToGrow(dev *device, sb superblock) (bool, error) {
-	size, err := dev.size()
-	return size-sb.bytes >= mib, err
-}
-
-func growMounted(dev *device, path string) error {
-	sb, err := readSuperblock(dev)
-	if err != nil {
-		return err
+	if err := growMounted(dev, m.path); err != nil {
+		if before := s.ungrown.get(m.disk.uuid); before != nil {
+			err = fmt.Errorf("%w. Before it was mounted: %w", err, before)
+		}
+		s.upkeep.report(growing, m.path, err)
+		// With any other code, kubelet would not start the volume's pods until the growth succeeds.
+		return 0, status.Errorf(codes.FailedPrecondition, "its file system did not grow, and stays in use at its old size: %v", err)
 	}
-	if room, err := hasRoomToGrow(dev, sb); err != nil || !room {
-		return err
-	}
-	var fs unix.Statfs_t
-	if err := unix.Statfs(path, &fs); err != nil {
-		return err
-	}
-	if fs.Flags&unix.ST_RDONLY != 0 {
-		return status.Error(codes.FailedPrecondition, "its file system is mounted read-only, and grows when it is next mounted writable")
-	}
-	_, err = mount.NewResizeFs(exec.New()).Resize(dev.path(), path)
-	if err != nil && fs.Type != unix.XFS_SUPER_MAGIC && !canGrowMountedExt() {
-		return status.Errorf(codes.FailedPrecondition,
-			"growing a mounted ext file system takes CAP_SYS_RESOURCE, which the node plugin lacks; restart the pod, and it grows before it is mounted: %v", err)
-	}
-	return err
-}
-
-func canGrowMountedExt() bool {
-	var sets [2]unix.CapUserData
-	err := unix.Capget(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &sets[0])
-	return err != nil || sets[0].Effective&(1<<unix.CAP_SYS_RESOURCE) != 0
-}
-
-// tendUnmountedExt does what cannot wait for the mount: it checks a file system that the kernel has found damaged,
-// and grows one that this process could not grow mounted. Growing it mounted is better, since that is journalled.
-// A journal that is merely dirty is left to the kernel.
-func tendUnmountedExt(dev *device) error {
-	sb, err := readSuperblock(dev)
-	if err != nil {
-		return err
-	}
-	room, err := hasRoomToGrow(dev, sb)
-	grow := room && !canGrowMountedExt()
-	if err != nil || !grow && !sb.hasErrors {
-		return err
-	}
-	// -p makes only the repairs that need no judgement. Exit code 1 says that it made some.
-	if _, err := run("e2fsck", "-f", "-p", dev.path()); err != nil && exitCode(err) != 1 {
-		return status.Errorf(codes.FailedPrecondition, "its file system is damaged; snapshot the volume, then run e2fsck on %s: %v", dev.path(), err)
-	}
-	if grow {
-		_, err = run("resize2fs", dev.path())
-	}
-	return err
+	return size, nil
 }

@@ -1,9 +1,7 @@
 package node_test
 
 import (
-	"os"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
@@ -58,23 +56,4 @@ func TestGrowthFailsUntilTheDiskHasGrown(t *testing.T) {
 	m.restart(impatient)
 	_, err := v.Expand("a", 2*smallest("ext4"))
 	requireRefusal(t, err, codes.Unavailable, "check that the disk has grown")
-}
-
-func TestLargerRestoreGrowsAtStage(t *testing.T) {
-	resizers := map[string]string{"ext4": "resize2fs", "xfs": "xfs_growfs"}
-	forEach(t, fileSystems, func(t *testing.T, m *machine, fsType string) {
-		_, source := m.inUse(fsType)
-		restored := source.clone()
-		require.NoError(t, os.Truncate(restored.File, 2*smallest(fsType)))
-		v := m.Volume(m.plug(restored).UUID, fsType)
-
-		restore := replaceTool(t, resizers[fsType], "echo out of memory; exit 1")
-		requireRefusal(t, v.Stage(), codes.Internal, "out of memory")
-		restore()
-		m.restart(time.Minute)
-
-		v.SetUp(t, "b")
-		require.Greater(t, v.Capacity(t, "b"), smallest(fsType))
-		v.RequireData(t, "b", "precious")
-	})
 }

@@ -4,16 +4,16 @@ import (
 	"bytes"
 	"cmp"
 	"fmt"
-	"slices"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
-	"k8s.io/klog/v2"
+
+	"github.com/vmdk-csi/vmdk-csi/internal/filesystem"
 )
 
 // formatIfBlank gives the type of the file system to mount. It makes one only on a disk that is proven blank,
 // or that still has the mark of our own unfinished mkfs.
-func formatIfBlank(dev *device, v volume) (string, error) {
+func (s *Service) formatIfBlank(dev *device, v volume) (string, error) {
 	if v.readOnly() {
 		return requireFileSystem(dev, v)
 	}
@@ -45,20 +45,26 @@ func formatIfBlank(dev *device, v volume) (string, error) {
 			"%s holds an XFS whose mkfs was cut short, and it was not formatted again. If the volume is new, delete it and make another", dev.path())
 	case found != signature{} && !sb.unfinished:
 		// Both mkfs programs complete the superblock last, so a marked disk lacks only the erasing of its mark.
-		fsType, err = checkSignature(dev, v, found)
+		if fsType, err = checkSignature(dev, v, found); err != nil || !marked {
+			return fsType, err
+		}
 	case marked:
-		err = mkfs(dev, v, fsType)
+		err = mkfs(dev, v, fsType, size, mark)
 	default:
-		err = formatBlank(dev, v, fsType, size, mark)
+		err = s.formatBlank(dev, v, fsType, size, mark)
+	}
+	if err == nil {
+		err = mark.erase()
 	}
 	if err != nil {
 		return "", err
 	}
-	return fsType, mark.erase()
+	// What mkfs.ext3 makes without a journal is not mounted as ext3.
+	return requireFileSystem(dev, v)
 }
 
-func formatBlank(dev *device, v volume, fsType string, size int64, mark formatMark) error {
-	data, err := findData(dev, size)
+func (s *Service) formatBlank(dev *device, v volume, fsType string, size int64, mark formatMark) error {
+	data, err := s.findData(dev, v, size)
 	if err != nil {
 		return err
 	}
@@ -67,13 +73,7 @@ func formatBlank(dev *device, v volume, fsType string, size int64, mark formatMa
 			"%s has no file system that can be recognised, but it has %s, so it was not formatted. Snapshot the volume, then recover it "+
 				"with e2fsck -b or xfs_repair. If the volume is new, delete it and make another", dev.path(), data)
 	}
-	if fsType == xfs && size < 300*mib {
-		return status.Errorf(codes.FailedPrecondition, "XFS needs 300 MiB and the disk has %d MiB; grow the volume, or use ext4", size/mib)
-	}
-	if err := dev.write(mark.offset, mark.block); err != nil {
-		return fmt.Errorf("marking the blank disk: %w", err)
-	}
-	return mkfs(dev, v, fsType)
+	return mkfs(dev, v, fsType, size, mark)
 }
 
 // requireFileSystem is formatIfBlank where formatting is out of the question.
@@ -93,9 +93,12 @@ func checkSignature(dev *device, v volume, found signature) (string, error) {
 	if fsType := found.mountType(v.fsType); fsType != "" {
 		return fsType, nil
 	}
+	remedy := filesystem.RemakeVolume + " with volumeMode: Block"
+	if fsType := found.mountType(""); fsType != "" {
+		remedy = fmt.Sprintf("if it is a copy, make its claim anew in a class with csi.storage.k8s.io/fstype: %s. Otherwise %s with fsType %[1]s", fsType, filesystem.RemakeVolume)
+	}
 	return "", status.Errorf(codes.FailedPrecondition,
-		"%s holds %s, not %s, and was left untouched; set the PersistentVolume's fsType to match, or use volumeMode: Block",
-		dev.path(), found, cmp.Or(v.fsType, "ext4, ext3 or xfs"))
+		"%s holds %s, not %s, and was left untouched; %s", dev.path(), found, cmp.Or(v.fsType, "ext4, ext3 or xfs"), remedy)
 }
 
 // formatMark is a block that says "this volume was blank, and has not been mounted since". It is written before mkfs
@@ -125,54 +128,4 @@ func (m formatMark) erase() error {
 		return err
 	}
 	return m.dev.write(m.offset, make([]byte, blockSize))
-}
-
-func mkfs(dev *device, v volume, fsType string) error {
-	klog.InfoS("Formatting a blank disk", "volume", v.id, "device", dev.path(), "fsType", fsType)
-	program, args := "mkfs."+fsType, extArguments(fsType)
-	if fsType == xfs {
-		version, err := run(program, "-V")
-		if err != nil {
-			return err
-		}
-		if args, err = xfsArguments(version); err != nil {
-			return err
-		}
-	}
-	_, err := run(program, append(args, dev.path())...)
-	return err
-}
-
-// The features are pinned to those of Linux 4.18, because a volume must mount on every node, whatever the image's mkfs prefers.
-// Discarding is off: the disk is blank, and a thick one should stay thick.
-
-func extArguments(fsType string) []string {
-	features := "none,has_journal,ext_attr,resize_inode,dir_index,filetype,sparse_super,large_file"
-	if fsType == ext4 {
-		features += ",extent,64bit,flex_bg,huge_file,dir_nlink,extra_isize,metadata_csum"
-	}
-	return []string{"-q", "-F", "-b", "4096", "-I", "256", "-m", "0", "-e", "remount-ro", "-E", "nodiscard", "-O", features}
-}
-
-// xfsArguments turns off each newer feature that this mkfs knows. It refuses the names of those that it does not.
-func xfsArguments(versionOutput string) ([]string, error) {
-	version := make([]int, 2)
-	if _, err := fmt.Sscanf(versionOutput, "mkfs.xfs version %d.%d", &version[0], &version[1]); err != nil {
-		return nil, fmt.Errorf("reading the version of mkfs.xfs from %q: %w", versionOutput, err)
-	}
-	args := []string{"-q", "-f", "-K", "-m", "crc=1,finobt=1,reflink=1,rmapbt=0"}
-	for _, feature := range []struct {
-		since []int
-		args  []string
-	}{
-		{[]int{5, 10}, []string{"-m", "bigtime=0,inobtcount=0"}},
-		{[]int{5, 19}, []string{"-i", "nrext64=0"}},
-		{[]int{6, 10}, []string{"-i", "exchange=0", "-n", "parent=0"}},
-		{[]int{6, 13}, []string{"-m", "metadir=0"}},
-	} {
-		if slices.Compare(version, feature.since) >= 0 {
-			args = append(args, feature.args...)
-		}
-	}
-	return args, nil
 }

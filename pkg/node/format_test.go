@@ -1,7 +1,6 @@
 package node_test
 
 import (
-	"bytes"
 	"encoding/binary"
 	"fmt"
 	"os"
@@ -11,8 +10,10 @@ import (
 
 	"github.com/stretchr/testify/require"
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 
 	"github.com/vmdk-csi/vmdk-csi/tests/rig/asroot"
+	"github.com/vmdk-csi/vmdk-csi/tests/rig/wait"
 )
 
 func TestDiskThatHoldsAnythingElseIsNeverFormatted(t *testing.T) {
@@ -33,8 +34,8 @@ func TestDiskThatHoldsAnythingElseIsNeverFormatted(t *testing.T) {
 		"xfs with only backups left":    {wiped("mkfs.xfs", 6*mib), "data at byte"},
 		"raw data at the head":          {func(d *disk) { d.write(5000, []byte("x")) }, "data at byte 5000"},
 		"raw data at the tail":          {func(d *disk) { d.write(size-1, []byte("x")) }, fmt.Sprint("data at byte ", size-1)},
-		"another file system":           {func(d *disk) { command(d.t, "mkfs.xfs", "-q", d.File) }, "holds xfs, not ext4"},
-		"swap":                          {func(d *disk) { command(d.t, "mkswap", d.File) }, "holds swap"},
+		"another file system":           {func(d *disk) { command(d.t, "mkfs.xfs", "-q", d.File) }, "holds xfs, not ext4, and was left untouched; if it is a copy, make its claim anew in a class with csi.storage.k8s.io/fstype: xfs"},
+		"swap":                          {func(d *disk) { command(d.t, "mkswap", d.File) }, "holds swap, not ext4, and was left untouched; set the PersistentVolume's reclaim policy to Retain"},
 		"LUKS":                          {func(d *disk) { d.write(0, []byte("LUKS\xba\xbe\x00\x01aes")) }, "holds crypto_LUKS"},
 		"a RAID member": {func(d *disk) {
 			d.write(size-64<<10, binary.LittleEndian.AppendUint32(nil, 0xa92b4efc))
@@ -50,7 +51,7 @@ func TestDiskThatHoldsAnythingElseIsNeverFormatted(t *testing.T) {
 			m, d := newMachine(t), newDisk(t, size)
 			c.prepare(d)
 			before := d.checksum()
-			requireRefusal(t, m.Volume(m.plug(d).UUID, "ext4").Stage(), codes.FailedPrecondition, c.found)
+			requireRefusal(t, m.Volume(m.plug(d).UUID, "ext4").MadeBlank().Stage(), codes.FailedPrecondition, c.found)
 			require.Equal(t, before, d.checksum())
 		})
 	}
@@ -117,7 +118,6 @@ func killAtWrite(t *testing.T, fsType string, n int) (restore func()) {
 }
 
 func TestRetryOnAnyNodeFinishesAnInterruptedMkfs(t *testing.T) {
-	check := map[string][]string{"ext4": {"e2fsck", "-fn"}, "xfs": {"xfs_repair", "-n"}}
 	forEach(t, fileSystems, func(t *testing.T, first *machine, fsType string) {
 		second := newMachine(t)
 		// interrupt reports false if mkfs has fewer writes.
@@ -134,7 +134,7 @@ func TestRetryOnAnyNodeFinishesAnInterruptedMkfs(t *testing.T) {
 			v = second.Volume(second.plug(d).UUID, fsType)
 			require.NoError(t, v.Stage(), "after write %d", write)
 			v.TearDown(t)
-			command(t, check[fsType][0], check[fsType][1], second.device(d))
+			second.requireSound(d, fsType)
 			return true
 		}
 		// Bisecting tries the first write, the last, and ever more of those near the end.
@@ -174,44 +174,33 @@ func TestInterruptedMkfsOfAnotherDiskProvesNothing(t *testing.T) {
 	})
 }
 
-func TestExt4HasOnlyFeaturesOfTheOldestKernel(t *testing.T) {
-	config := filepath.Join(t.TempDir(), "mke2fs.conf")
-	newer := "[defaults]\nbase_features = inline_data\n[fs_types]\next4 = {\nfeatures = extent,metadata_csum,metadata_csum_seed,large_dir\n}\n"
-	require.NoError(t, os.WriteFile(config, []byte(newer), 0o600))
-	t.Setenv("MKE2FS_CONFIG", config)
-	v, d := newMachine(t).newVolume("")
-	require.NoError(t, v.Stage())
-	v.TearDown(t)
-
-	_, features, _ := strings.Cut(command(t, "dumpe2fs", "-h", d.File), "Filesystem features:")
-	features, _, _ = strings.Cut(features, "\n")
-	require.ElementsMatch(t, strings.Fields(features), strings.Fields(
-		"has_journal ext_attr resize_inode dir_index filetype extent 64bit flex_bg sparse_super large_file huge_file dir_nlink extra_isize metadata_csum"))
-}
-
-func TestXFSHasOnlyFeaturesOfTheOldestKernel(t *testing.T) {
-	v, d := newMachine(t).newVolume("xfs")
-	require.NoError(t, v.Stage())
-	v.TearDown(t)
-	const finobtAndReflink, ftypeAndSparseInodes = "0x5", "0x3"
-	features := command(t, "xfs_db", "-r", "-c", "sb 0", "-c", "print features_ro_compat features_incompat", d.File)
-	require.Equal(t, "features_ro_compat = "+finobtAndReflink+"\nfeatures_incompat = "+ftypeAndSparseInodes+"\n", features)
-}
-
-func TestDiskTooSmallForXFSStaysBlank(t *testing.T) {
-	m := newMachine(t)
-	d := m.plug(newDisk(t, 16*mib))
-	requireRefusal(t, m.Volume(d.UUID, "xfs").Stage(), codes.FailedPrecondition, "XFS needs 300 MiB")
-	content, err := os.ReadFile(d.File)
-	require.NoError(t, err)
-	require.True(t, bytes.Equal(content, make([]byte, 16*mib)))
-}
-
-func TestSmallestDisksAreFormatted(t *testing.T) {
-	m := newMachine(t)
-	for _, size := range []int64{mib, 2 * mib, 8 * mib} {
-		v := m.Volume(m.plug(newDisk(t, size)).UUID, "ext4")
-		v.SetUp(t, "a")
-		require.NoError(t, v.Write("a", "fits"))
+func TestSparseRawDataOfUnknownOriginIsNeverFormatted(t *testing.T) {
+	const size = 320*mib + 512
+	for _, offset := range []int64{101*mib + 7, size - 1} {
+		m, d := newMachine(t), newDisk(t, size)
+		d.write(offset, []byte("x"))
+		before := d.checksum()
+		v := m.Volume(m.plug(d).UUID, "ext4")
+		requireRefusal(t, v.Stage(), codes.FailedPrecondition, fmt.Sprint("data at byte ", offset))
+		// The attributes of a PersistentVolume that was copied vouch for another disk.
+		v.Attributes = m.Volume(newUUID(), "ext4").MadeBlank().Attributes
+		requireRefusal(t, v.Stage(), codes.FailedPrecondition, "was not formatted")
+		require.Equal(t, before, d.checksum())
 	}
+}
+
+func TestReadOfAWholeDiskTellsItsProgressAndYieldsToAnUnstage(t *testing.T) {
+	m := newMachine(t)
+	m.restart(impatient)
+	v := m.Volume(m.plug(newDiskInMemory(t, tib)).UUID, "ext4")
+	answers := make(chan error, 2)
+	for range 2 {
+		go func() { answers <- v.Stage() }()
+	}
+	require.Equal(t, codes.Aborted, status.Code(<-answers))
+	wait.Until(t, "a retry is told of the read", func() bool { return strings.Contains(v.Stage().Error(), "of 1048576 MiB are blank so far") })
+	wait.For(t, "the unstage succeeds", v.Unstage)
+	requireRefusal(t, <-answers, codes.Aborted, "was unstaged")
+
+	require.NoError(t, v.MadeBlank().Stage(), "the user's word spares the read")
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"maps"
 	"os"
 	"slices"
 
@@ -67,7 +68,7 @@ func (s *Service) NodeGetVolumeHealth(ctx context.Context, req *csi.NodeGetVolum
 		}
 	}
 	if paths == nil {
-		paths = s.targets.paths(func(t target) bool { return t.volumeID == id })
+		paths = slices.Sorted(maps.Keys(s.targets.matching(func(t target) bool { return t.volumeID == id })))
 	}
 
 	health, found := &csi.VolumeHealth{VolumeId: id}, false
@@ -77,7 +78,7 @@ func (s *Service) NodeGetVolumeHealth(ctx context.Context, req *csi.NodeGetVolum
 		}
 	}
 	for _, path := range paths {
-		m, err := inTime(ctx, s, "probe "+path, func() (*mounted, error) { return s.examineAndProbe(path, false) })
+		m, err := inTime(ctx, s, "examine "+path, func() (*mounted, error) { return s.examineAndProbe(context.WithoutCancel(ctx), path, false) })
 		switch {
 		case status.Code(err) == codes.DeadlineExceeded:
 			report(csi.VolumeHealthErrorType_INACCESSIBLE, "NotResponding", status.Convert(err).Message())
@@ -108,20 +109,4 @@ func (m *mounted) trouble() string {
 		cause = fmt.Sprintf("the kernel has made its file system on %s read-only after an error", m.disk.path())
 	}
 	return cause + "; delete the pods that use it, and it is mounted afresh for their replacements"
-}
-
-// inTime stops waiting for a system call that nothing can interrupt. Later callers with that key join the one that hangs.
-func inTime[T any](ctx context.Context, s *Service, key string, call func() (T, error)) (T, error) {
-	waiting, cancel := context.WithTimeout(ctx, s.timeout)
-	defer cancel()
-	var none T
-	select {
-	case result := <-s.stuck.DoChan(key, func() (any, error) { return call() }):
-		return result.Val.(T), result.Err
-	case <-waiting.Done():
-		if err := ctx.Err(); err != nil {
-			return none, err
-		}
-		return none, status.Errorf(codes.DeadlineExceeded, "it has not answered in %s (%s); check its datastore, and whether it is frozen for a backup", s.timeout, key)
-	}
 }

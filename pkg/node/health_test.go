@@ -55,8 +55,9 @@ func TestHungVolumeDelaysNoOtherCall(t *testing.T) {
 }
 
 func TestFrozenVolumeStillGivesStatistics(t *testing.T) {
-	v, _ := newMachine(t).inUse("ext4")
-	defer freeze(t, v.TargetPath("a"))()
+	m := newMachine(t)
+	v, _ := m.inUse("ext4")
+	defer m.freeze(v.TargetPath("a"))()
 	require.Positive(t, v.Capacity(t, "a"))
 }
 

@@ -1,6 +1,7 @@
 package node
 
 import (
+	"cmp"
 	"context"
 	"sync"
 
@@ -53,7 +54,8 @@ func (s *Service) exclusively(ctx context.Context, volumeID, path string, work f
 		select {
 		case <-busy:
 		case <-ctx.Done():
-			return volumeError(volumeID, status.Error(codes.Aborted, "an earlier call is still at work on it; kubelet will retry"))
+			reason := cmp.Or(s.fullReads.progress(volumeID), "an earlier call is still at work on it; kubelet will retry")
+			return volumeError(volumeID, status.Error(codes.Aborted, reason))
 		}
 	}
 }

@@ -1,6 +1,7 @@
 package node_test
 
 import (
+	"context"
 	"crypto/rand"
 	"errors"
 	"fmt"
@@ -12,11 +13,13 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"github.com/moby/sys/mountinfo"
+	"github.com/prometheus/client_golang/prometheus"
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 	"google.golang.org/grpc"
@@ -31,6 +34,8 @@ import (
 
 const (
 	mib      = 1 << 20
+	gib      = 1 << 30
+	tib      = 1 << 40
 	biosUUID = "420e3f74-ea84-f9a2-7736-6106bb5dbf6b"
 	block    = fakekubelet.Block
 	// impatient is the plugin's timeout while a test waits for it to give up.
@@ -47,6 +52,8 @@ type machine struct {
 	t        testing.TB
 	guest    *guestdisk.Guest
 	sysfs    string
+	metrics  *prometheus.Registry
+	stop     func()
 	nextUnit int
 }
 
@@ -69,10 +76,36 @@ func newMachine(t testing.TB) *machine {
 // restart replaces the plugin with one that remembers nothing.
 func (m *machine) restart(timeout time.Duration) { m.serve(node.Options{Timeout: timeout}) }
 
+// counted adds up the plugin's counters that have this text in their name or a label.
+func (m *machine) counted(text string) (sum float64) {
+	families, err := m.metrics.Gather()
+	require.NoError(m.t, err)
+	for _, family := range families {
+		for _, metric := range family.GetMetric() {
+			if strings.Contains(family.GetName()+fmt.Sprint(metric.GetLabel()), text) {
+				sum += metric.GetCounter().GetValue()
+			}
+		}
+	}
+	return sum
+}
+
 func (m *machine) serve(o node.Options) {
-	o.Sysfs = m.sysfs
+	if m.stop != nil {
+		m.stop()
+	}
+	m.metrics = prometheus.NewRegistry()
+	o.Sysfs, o.Metrics, o.DriverName = m.sysfs, m.metrics, fakekubelet.DriverName
 	service, err := node.New(o)
 	require.NoError(m.t, err)
+	ctx, cancel := context.WithCancel(m.t.Context())
+	var running sync.WaitGroup
+	running.Go(func() { service.Run(ctx) })
+	m.stop = func() {
+		cancel()
+		running.Wait()
+	}
+	m.t.Cleanup(m.stop)
 	socket := filepath.Join(m.Dir, rand.Text())
 	listener, err := net.Listen("unix", socket)
 	require.NoError(m.t, err)
@@ -113,6 +146,19 @@ func newDisk(t testing.TB, size int64) *disk {
 	return d
 }
 
+// newDiskInMemory can be larger than a file of the test's directory.
+func newDiskInMemory(t testing.TB, size int64) *disk {
+	d := newDisk(t, 0)
+	mountMemory(t, filepath.Dir(d.File), "")
+	require.NoError(t, errors.Join(os.WriteFile(d.File, nil, 0o600), os.Truncate(d.File, size)))
+	return d
+}
+
+func mountMemory(t testing.TB, dir, options string) {
+	require.NoError(t, unix.Mount("tmpfs", dir, "tmpfs", 0, options))
+	t.Cleanup(func() { require.NoError(t, unix.Unmount(dir, unix.MNT_DETACH)) })
+}
+
 func newUUID() string { return fmt.Sprintf("6000c29%x", rand.Text())[:32] }
 
 // smallest is a size that the file system accepts.
@@ -144,7 +190,7 @@ func (m *machine) grow(d *disk, size int64) {
 // newVolume attaches a blank disk.
 func (m *machine) newVolume(fsType string, mountFlags ...string) (*fakekubelet.Volume, *disk) {
 	d := m.plug(newDisk(m.t, smallest(fsType)))
-	return m.Volume(d.UUID, fsType, mountFlags...), d
+	return m.Volume(d.UUID, fsType, mountFlags...).MadeBlank(), d
 }
 
 // inUse gives a volume in which the pod "a" has stored "precious".
@@ -214,14 +260,40 @@ var (
 )
 
 // ioctl sends a request that takes a pointer to a number to the file system at path.
-func ioctl(t *testing.T, path string, request uint, value int) {
+func ioctl(t testing.TB, path string, request uint, value int) {
 	dir, err := os.Open(path)
 	require.NoError(t, err)
 	require.NoError(t, errors.Join(unix.IoctlSetPointerInt(int(dir.Fd()), request, value), dir.Close()))
 }
 
-func freeze(t *testing.T, path string) (thaw func()) {
+// freeze is a backup hook's fsfreeze. A test that fails before the thaw leaves no frozen device behind.
+func (m *machine) freeze(path string) (thaw func()) {
 	const fiFreeze, fiThaw = 0xc0045877, 0xc0045878
-	ioctl(t, path, fiFreeze, 0)
-	return func() { ioctl(t, path, fiThaw, 0) }
+	entry, err := mountinfo.GetMounts(mountinfo.SingleEntryFilter(path))
+	require.NoError(m.t, err)
+	ioctl(m.t, path, fiFreeze, 0)
+	spare := m.t.TempDir()
+	m.t.Cleanup(func() {
+		if m.t.Failed() && unix.Mount(entry[0].Source, spare, entry[0].FSType, 0, "") == nil {
+			_ = child.Run(exec.Command("fsfreeze", "--unfreeze", spare))
+			_ = unix.Unmount(spare, unix.MNT_DETACH)
+		}
+	})
+	return func() { ioctl(m.t, path, fiThaw, 0) }
+}
+
+// requireSound runs the file system's own check on a disk that is not mounted.
+func (m *machine) requireSound(d *disk, fsType string) {
+	if fsType == "xfs" {
+		command(m.t, "xfs_repair", "-n", m.device(d))
+	} else {
+		command(m.t, "e2fsck", "-fn", m.device(d))
+	}
+}
+
+// extField gives a line of dumpe2fs, such as "Block size".
+func (m *machine) extField(d *disk, name string) string {
+	_, rest, _ := strings.Cut(command(m.t, "dumpe2fs", "-h", m.device(d)), "\n"+name+":")
+	value, _, _ := strings.Cut(rest, "\n")
+	return strings.TrimSpace(value)
 }

@@ -4,32 +4,60 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
-	"os"
-	"path/filepath"
-	"strings"
 
 	"golang.org/x/sys/unix"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+
+	"github.com/vmdk-csi/vmdk-csi/pkg/node/internal/mountopt"
 )
 
-func (s *Service) mountFileSystem(ctx context.Context, dev *device, path, fsType string, o mountOptions) error {
+func (s *Service) mountFileSystem(ctx context.Context, dev *device, path, fsType string, o mountopt.Options) error {
 	return s.await(ctx, func() error {
-		err := unix.Mount(dev.path(), path, fsType, o.flags, o.kernelData(fsType, kernelHasSELinux()))
+		err := unix.Mount(dev.path(), path, fsType, o.Flags, o.Data(fsType))
+		if o.ReadOnly() && (errors.Is(err, unix.EROFS) || errors.Is(err, unix.EPERM)) {
+			// The kernel wanted to write to the disk first, which its read-only flag forbids.
+			err = unix.Mount(dev.path(), path, fsType, o.Flags, o.WithoutRecovery().Data(fsType))
+		}
 		switch {
 		case err == nil:
 			return nil
 		case errors.Is(err, unix.EBUSY):
 			return notYet{status.Errorf(codes.FailedPrecondition, "cannot mount %s: another process has claimed it", dev.path())}
-		case errors.Is(err, unix.EINVAL) && len(o.data) > 0:
-			return status.Errorf(codes.InvalidArgument,
-				"the kernel refused to mount %s as %s; check the volume's mountOptions against the node's kernel log", dev.path(), fsType)
+		case errors.Is(err, unix.EINVAL):
+			if keys, certain := o.Suspects(fsType); certain {
+				return status.Errorf(codes.InvalidArgument,
+					"%s does not know the mount option %q, or not with that value; correct the PersistentVolume's mountOptions", fsType, keys[0])
+			} else if len(keys) > 0 {
+				return status.Errorf(codes.InvalidArgument,
+					"the kernel refused to mount %s as %s with the options %q; check the PersistentVolume's mountOptions against the node's kernel log", dev.path(), fsType, keys)
+			}
 		}
 		return status.Errorf(codes.Internal,
 			"cannot mount %s as %s: %v; the node's kernel log has the cause. If it is damaged, snapshot the volume, then run fsck or xfs_repair",
 			dev.path(), fsType, err)
 	})
+}
+
+// perMountFlags are those that each bind mount has for itself, in the kernel's three spellings.
+var perMountFlags = []struct {
+	mount  uintptr
+	statfs int64
+	attr   uint64
+}{
+	{unix.MS_RDONLY, unix.ST_RDONLY, unix.MOUNT_ATTR_RDONLY},
+	{unix.MS_NOSUID, unix.ST_NOSUID, unix.MOUNT_ATTR_NOSUID},
+	{unix.MS_NODEV, unix.ST_NODEV, unix.MOUNT_ATTR_NODEV},
+	{unix.MS_NOEXEC, unix.ST_NOEXEC, unix.MOUNT_ATTR_NOEXEC},
+	{unix.MS_NOATIME, unix.ST_NOATIME, unix.MOUNT_ATTR_NOATIME},
+	{unix.MS_NODIRATIME, unix.ST_NODIRATIME, unix.MOUNT_ATTR_NODIRATIME},
+}
+
+func perMount(all uintptr) (flags uintptr) {
+	for _, flag := range perMountFlags {
+		flags |= all & flag.mount
+	}
+	return flags
 }
 
 // bind mounts source at target with more flags. The mount appears with its flags already set,
@@ -76,82 +104,14 @@ func (s *Service) unmount(ctx context.Context, path string) error {
 	return s.await(ctx, func() error {
 		err := unix.Unmount(path, unix.UMOUNT_NOFOLLOW)
 		if errors.Is(err, unix.EBUSY) {
+			// A process that waits on a frozen file system holds the mount, and cannot even be killed.
+			if t, known := s.targets.get(path); known {
+				thaw(path, t.number)
+			}
 			return notYet{status.Errorf(codes.FailedPrecondition, "%s is busy; stop the process that uses it (fuser -vm on the node)", path)}
 		} else if err != nil {
 			return fmt.Errorf("unmounting %s: %w", path, err)
 		}
 		return nil
 	})
-}
-
-// makeMountPoint makes a directory, or an empty file for a block device. It follows no link at the path.
-func makeMountPoint(path string, block bool) error {
-	err := os.MkdirAll(filepath.Dir(path), 0o750)
-	if err == nil && block {
-		err = unix.Mknod(path, unix.S_IFREG|0o640, 0)
-	} else if err == nil {
-		err = os.Mkdir(path, 0o750)
-	}
-	if errors.Is(err, fs.ErrExist) {
-		if info, err := os.Lstat(path); err == nil && (block && info.Mode().IsRegular() || !block && info.IsDir()) {
-			return nil
-		}
-		return status.Errorf(codes.FailedPrecondition, "%s exists and is the wrong kind of file to mount it on; remove that", path)
-	} else if err != nil {
-		return fmt.Errorf("making %s: %w", path, err)
-	}
-	return nil
-}
-
-// removeMountPoint also detaches the copies of the mount that other namespaces took without propagation.
-// It deletes no data: whatever is there was written while nothing was mounted.
-func removeMountPoint(path string) error {
-	info, err := os.Lstat(path)
-	if err == nil && info.Mode().IsRegular() && info.Size() > 0 {
-		err = unix.ENOTEMPTY
-	} else if err == nil {
-		err = os.Remove(path)
-	}
-	switch {
-	case err == nil || missing(err):
-		return nil
-	case errors.Is(err, unix.ENOTEMPTY):
-		return status.Errorf(codes.FailedPrecondition, "%s holds data on the node's own disk, which is not the volume's; move it away", path)
-	}
-	return err
-}
-
-func missing(err error) bool { return errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.ENOTDIR) }
-
-// mountAt gives the ID of the mount whose root is path, or 0. It reads no mount table, whose cost grows with the node's pods,
-// and calls into no file system, which may be dead or hung.
-func mountAt(path string) (int, error) {
-	id, err := mountID(path, unix.O_NOFOLLOW)
-	if missing(err) {
-		return 0, nil
-	} else if err != nil {
-		return 0, err
-	}
-	parent, err := mountID(filepath.Dir(path), 0)
-	if err != nil || id == parent {
-		return 0, err
-	}
-	return id, nil
-}
-
-func mountID(path string, flags int) (id int, err error) {
-	fd, err := unix.Open(path, unix.O_PATH|unix.O_CLOEXEC|flags, 0)
-	if err != nil {
-		return 0, &os.PathError{Op: "open", Path: path, Err: err}
-	}
-	defer func() { _ = unix.Close(fd) }()
-	info, err := os.ReadFile(fmt.Sprintf("/proc/self/fdinfo/%d", fd))
-	if err != nil {
-		return 0, fmt.Errorf("finding the mount of %s: %v", path, err) //nolint:errorlint // A missing /proc must not pass for a missing path.
-	}
-	_, field, _ := strings.Cut(string(info), "mnt_id:")
-	if _, err := fmt.Sscan(field, &id); err != nil {
-		return 0, fmt.Errorf("finding the mount of %s: %w", path, err)
-	}
-	return id, nil
 }

@@ -1,6 +1,7 @@
 package node
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -10,6 +11,8 @@ import (
 
 	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
+
+	"github.com/vmdk-csi/vmdk-csi/internal/filesystem"
 )
 
 // condition is the state of a mount. The values of the dead ones are the reasons in a health report.
@@ -30,7 +33,8 @@ type mounted struct {
 	path      string
 	id        int
 	condition condition
-	disk      disk // zero when foreign or diskGone
+	disk      disk   // zero when foreign or diskGone
+	number    uint64 // of the device, also once it is gone
 	block     bool
 	xfs       bool
 	flags     uintptr // of perMountFlags
@@ -61,9 +65,9 @@ func (s *Service) examine(path string) (*mounted, error) {
 		}
 	}
 
-	number := stat.Dev
+	m.number = stat.Dev
 	if m.block {
-		number = stat.Rdev
+		m.number = stat.Rdev
 		if stat.Nlink == 0 {
 			// The node was deleted with its disk, and the number may be another disk's by now.
 			m.condition = diskGone
@@ -71,8 +75,8 @@ func (s *Service) examine(path string) (*mounted, error) {
 		}
 	}
 	var ok bool
-	if m.disk, ok = s.sysfs.diskByNumber(number); !ok {
-		m.condition, err = m.foreignOrGone(s.sysfs, number)
+	if m.disk, ok = s.sysfs.diskByNumber(m.number); !ok {
+		m.condition, err = m.foreignOrGone(s.sysfs, m.number)
 	}
 	return m, err
 }
@@ -85,7 +89,7 @@ func (m *mounted) foreignOrGone(sys sysfs, number uint64) (condition, error) {
 	source := m.path
 	if !m.block {
 		entry, err := m.tableEntry()
-		if err != nil || !supported(entry.FSType) {
+		if err != nil || !filesystem.Supported(entry.FSType) {
 			return foreign, err
 		}
 		source = entry.Source
@@ -103,20 +107,25 @@ func (m *mounted) foreignOrGone(sys sysfs, number uint64) (condition, error) {
 	return foreign, nil
 }
 
-// probe finds a file system that has failed on a disk that is still there. It waits while one is frozen.
+// probe finds a file system that has failed on a disk that is still there. It gives up on one that stays frozen,
+// so that its caller does not keep the volume's lock from the unpublish that would thaw it.
 // Telling a read-only mount from a failed one takes the mount table, so a caller that expects read-only says so.
-func (m *mounted) probe(expectReadOnly bool) error {
+func (s *Service) probe(ctx context.Context, m *mounted, expectReadOnly bool) error {
 	if m.condition != working || m.block {
 		return nil
 	}
 	// On newer kernels a failed ext4 still shows as writable. Removing an attribute that does not exist
 	// starts a transaction, and so gets the error, but changes nothing.
 	const absent = "trusted.vmdk-csi.probe"
-	var answer error
-	if m.readOnly() {
-		_, answer = unix.Getxattr(m.path, absent, nil)
-	} else {
-		answer = unix.Removexattr(m.path, absent)
+	path, readOnly := m.path, m.readOnly()
+	_, answer := inTime(ctx, s, fmt.Sprintf("probe %s, mount %d", path, m.id), func() (int, error) {
+		if readOnly {
+			return unix.Getxattr(path, absent, nil)
+		}
+		return 0, unix.Removexattr(path, absent)
+	})
+	if _, fromKernel := errors.AsType[unix.Errno](answer); answer != nil && !fromKernel {
+		return answer
 	}
 	switch {
 	case errors.Is(answer, unix.EIO):
@@ -136,12 +145,12 @@ func (m *mounted) probe(expectReadOnly bool) error {
 }
 
 // examineAndProbe is examine for the callers that would hand the mount out.
-func (s *Service) examineAndProbe(path string, expectReadOnly bool) (*mounted, error) {
+func (s *Service) examineAndProbe(ctx context.Context, path string, expectReadOnly bool) (*mounted, error) {
 	m, err := s.examine(path)
 	if m == nil || err != nil {
 		return nil, err
 	}
-	return m, m.probe(expectReadOnly)
+	return m, s.probe(ctx, m, expectReadOnly)
 }
 
 func (m *mounted) readOnly() bool { return m.flags&unix.MS_RDONLY != 0 }

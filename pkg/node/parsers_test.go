@@ -7,7 +7,8 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
-	"golang.org/x/sys/unix"
+
+	"github.com/vmdk-csi/vmdk-csi/internal/filesystem"
 )
 
 const someUUID = "6000c29123456789abcdef0123456789"
@@ -55,6 +56,19 @@ func FuzzUnitSerial(f *testing.F) {
 	})
 }
 
+func FuzzDeviceIdentification(f *testing.F) {
+	raw, _ := hex.DecodeString(someUUID)
+	for _, seed := range []string{"\x00\x83\x00\x14\x01\x03\x00\x10" + string(raw), "\x00\x83\xff\xff\x01\x03\x00\xff", "\x00\x83"} {
+		f.Add([]byte(seed))
+	}
+	f.Fuzz(func(t *testing.T, page []byte) {
+		if uuid, ok := parseDeviceIdentification(page); ok {
+			require.Len(t, uuid, 32)
+			require.Contains(t, hex.EncodeToString(page), "10"+uuid)
+		}
+	})
+}
+
 func FuzzEveryUUIDIsReadBack(f *testing.F) {
 	f.Add(uint64(0x6000c29123456789), uint64(0))
 	f.Fuzz(func(t *testing.T, high, low uint64) {
@@ -63,7 +77,9 @@ func FuzzEveryUUIDIsReadBack(f *testing.F) {
 		wwid, _ := parseWWID("naa." + want + "\n")
 		unit, _ := parseUnitSerial([]byte("\x00\x80\x00\x22" + strings.ToUpper(want) + " \x00"))
 		bios, _ := parseProductSerial(fmt.Sprintf("VMware-% x-% x\n", raw[:8], raw[8:]))
-		require.Equal(t, []string{want, want, want}, []string{wwid, unit, strings.ReplaceAll(bios, "-", "")})
+		// The name of the disk's port comes first, and is not the disk's.
+		asked, _ := parseDeviceIdentification([]byte("\x00\x83\x00\x28\x01\x13\x00\x10the name of port\x01\x03\x00\x10" + string(raw) + "\x00\x00"))
+		require.Equal(t, []string{want, want, want, want}, []string{wwid, unit, asked, strings.ReplaceAll(bios, "-", "")})
 	})
 }
 
@@ -84,23 +100,14 @@ func FuzzBlankCheckReadsInsideTheDiskAndReachesBothEnds(f *testing.F) {
 	})
 }
 
-func TestMountOptionsAreSplitBetweenFlagsAndData(t *testing.T) {
-	const label = `context="system_u:object_r:container_file_t:s0:c1,c2"`
-	o, err := parseMountOptions([]string{"ro, noatime," + label, "rw", "relatime", "discard", "defaults"})
-	require.NoError(t, err)
-	require.EqualValues(t, unix.MS_RELATIME, o.flags)
-	require.Equal(t, label+",discard", o.kernelData(ext4, true))
-	require.Equal(t, "discard", o.kernelData(ext4, false))
-}
-
 func TestMkfsXFSIsToldOnlyOfFeaturesThatItKnows(t *testing.T) {
 	for version, last := range map[string]string{
 		"5.0.0": "rmapbt=0", "5.13.0": "inobtcount=0", "6.1.0": "nrext64=0", "6.12.0": "parent=0", "7.0.1": "metadir=0",
 	} {
-		args, err := xfsArguments("mkfs.xfs version " + version + "\n")
+		args, err := xfsArguments("mkfs.xfs version "+version+"\n", filesystem.Format{})
 		require.NoError(t, err)
 		require.Contains(t, args[len(args)-1], last)
 	}
-	_, err := xfsArguments("something else")
+	_, err := xfsArguments("something else", filesystem.Format{})
 	require.Error(t, err)
 }

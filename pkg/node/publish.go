@@ -19,7 +19,7 @@ func (s *Service) NodePublishVolume(ctx context.Context, req *csi.NodePublishVol
 	if req.GetVolumeCapability() != nil && req.GetStagingTargetPath() == "" {
 		return nil, status.Error(codes.FailedPrecondition, "staging_target_path is required; stage the volume first")
 	}
-	v, err := parseVolume(req.GetVolumeId(), req.GetVolumeCapability(), req.GetPublishContext())
+	v, err := parseVolume(req)
 	if err != nil {
 		return nil, volumeError(v.id, err)
 	}
@@ -30,7 +30,7 @@ func (s *Service) NodePublishVolume(ctx context.Context, req *csi.NodePublishVol
 	if staging == path {
 		return nil, status.Error(codes.InvalidArgument, "target_path and staging_target_path must differ")
 	}
-	p := publication{volume: v, staging: staging, path: path, flags: v.options.perMount()}
+	p := publication{volume: v, staging: staging, path: path, flags: perMount(v.options.Flags)}
 	if req.GetReadonly() {
 		p.flags |= unix.MS_RDONLY
 	}
@@ -120,7 +120,7 @@ func (s *Service) publishBlock(ctx context.Context, p publication) error {
 
 // liveTarget returns the volume's working mount at the target, if it has one. A dead one is removed.
 func (s *Service) liveTarget(ctx context.Context, p publication) (*mounted, error) {
-	m, err := s.examineAndProbe(p.path, !p.writable())
+	m, err := s.examineAndProbe(ctx, p.path, !p.writable())
 	switch {
 	case m == nil || err != nil:
 		return nil, err
@@ -135,13 +135,13 @@ func (s *Service) liveTarget(ctx context.Context, p publication) (*mounted, erro
 // liveStagingMount mounts the disk afresh if the staging mount is dead. Kubelet stages a volume once, and does not
 // unstage it while a pod waits for it, so refusing would leave a replacement pod waiting for good.
 func (s *Service) liveStagingMount(ctx context.Context, v volume, path string) (*mounted, error) {
-	m, err := s.examineAndProbe(path, v.readOnly())
+	m, err := s.examineAndProbe(ctx, path, v.readOnly())
 	switch {
 	case err != nil:
 		return nil, err
 	case m == nil:
 		// The note shows that an earlier call got as far as the unmount.
-		if uuid, err := readNote(path); err != nil {
+		if uuid, err := s.unmounting.read(path); err != nil {
 			return nil, err
 		} else if uuid != v.diskUUID {
 			return nil, errNotStaged(path)
@@ -163,6 +163,7 @@ func (s *Service) liveStagingMount(ctx context.Context, v volume, path string) (
 	if err := s.mountDisk(ctx, v, dev, path, requireFileSystem); err != nil {
 		return nil, err
 	}
+	s.recordStaged(v, path, dev.number)
 	if m, err = s.examine(path); err == nil && (m == nil || m.condition != working) {
 		return nil, errNotStaged(path)
 	}
@@ -210,8 +211,17 @@ func (s *Service) NodeUnpublishVolume(ctx context.Context, req *csi.NodeUnpublis
 	if err != nil {
 		return nil, err
 	}
-	if err := s.exclusively(ctx, req.GetVolumeId(), path, func() error { return s.clearPath(ctx, path) }); err != nil {
+	if err := s.exclusively(ctx, req.GetVolumeId(), path, func() error { return s.unpublish(ctx, path) }); err != nil {
 		return nil, err
 	}
 	return &csi.NodeUnpublishVolumeResponse{}, nil
+}
+
+// unpublish thaws the file system for the last pod, since kubelet keeps it staged for a replacement. While others remain,
+// the freeze may be for their backup.
+func (s *Service) unpublish(ctx context.Context, path string) error {
+	if t, known := s.targets.get(path); known && !s.hasOtherPods(path, t.number) {
+		thaw(path, t.number)
+	}
+	return s.clearPath(ctx, path)
 }

@@ -5,8 +5,12 @@ import (
 	"strings"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
+	"golang.org/x/sys/unix"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+
+	"github.com/vmdk-csi/vmdk-csi/internal/filesystem"
+	"github.com/vmdk-csi/vmdk-csi/pkg/node/internal/mountopt"
 )
 
 // volume is what a stage or publish request asks for.
@@ -15,12 +19,14 @@ type volume struct {
 	diskUUID string
 	block    bool
 	fsType   string // "" takes the file system that the disk has, and makes ext4 on a blank one
-	options  mountOptions
+	options  mountopt.Options
+	context  map[string]string // the PersistentVolume's attributes
+	trim     bool
 	// oneTarget is ReadWriteOncePod.
 	oneTarget bool
 }
 
-func (v volume) readOnly() bool { return v.options.readOnly() }
+func (v volume) readOnly() bool { return v.options.ReadOnly() }
 
 var errNoVolumeID = status.Error(codes.InvalidArgument, "volume_id is required")
 
@@ -51,17 +57,29 @@ func errNotMounted(path string) error {
 	return status.Errorf(codes.NotFound, "it is not mounted at %q", path)
 }
 
-func parseVolume(id string, capability *csi.VolumeCapability, publishContext map[string]string) (volume, error) {
-	v := volume{id: id, block: capability.GetBlock() != nil, fsType: strings.ToLower(capability.GetMount().GetFsType())}
+// volumeRequest is a stage or a publish request.
+type volumeRequest interface {
+	GetVolumeId() string
+	GetVolumeCapability() *csi.VolumeCapability
+	GetPublishContext() map[string]string
+	GetVolumeContext() map[string]string
+}
+
+func parseVolume(req volumeRequest) (volume, error) {
+	capability, publishContext := req.GetVolumeCapability(), req.GetPublishContext()
+	v := volume{
+		id: req.GetVolumeId(), block: capability.GetBlock() != nil, fsType: strings.ToLower(capability.GetMount().GetFsType()),
+		context: req.GetVolumeContext(), trim: filesystem.MayTrim(req.GetVolumeContext()),
+	}
 	if !v.block && capability.GetMount() == nil {
 		return v, status.Error(codes.InvalidArgument, "volume_capability is required, with an access type of mount or block")
 	}
-	if v.fsType != "" && !supported(v.fsType) {
-		return v, status.Errorf(codes.InvalidArgument, "file system %q is not supported; set fsType to ext4, ext3 or xfs", v.fsType)
+	err := filesystem.Check(v.fsType)
+	if err != nil {
+		return v, status.Errorf(codes.InvalidArgument, "%v. To change its fsType, %s", err, filesystem.RemakeVolume)
 	}
-	var err error
-	if v.options, err = parseMountOptions(capability.GetMount().GetMountFlags()); err != nil {
-		return v, err
+	if v.options, err = mountopt.Parse(capability.GetMount().GetMountFlags()); err != nil {
+		return v, status.Error(codes.InvalidArgument, err.Error())
 	}
 
 	switch mode := capability.GetAccessMode().GetMode(); mode {
@@ -69,7 +87,7 @@ func parseVolume(id string, capability *csi.VolumeCapability, publishContext map
 	case csi.VolumeCapability_AccessMode_SINGLE_NODE_SINGLE_WRITER:
 		v.oneTarget = true
 	case csi.VolumeCapability_AccessMode_SINGLE_NODE_READER_ONLY:
-		v.options = v.options.withReadOnly()
+		v.options.Flags |= unix.MS_RDONLY
 	case csi.VolumeCapability_AccessMode_UNKNOWN:
 		return v, status.Error(codes.InvalidArgument, "volume_capability needs an access mode")
 	default:

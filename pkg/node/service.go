@@ -1,4 +1,4 @@
-// Package node is the CSI Node service: it finds a volume's disk, and formats, mounts and grows it.
+// Package node is the CSI Node service: it finds a volume's disk, and formats, mounts, grows and trims it.
 // It never talks to vCenter, and asks the kernel what is mounted, so a restart loses nothing.
 package node
 
@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
+	"github.com/prometheus/client_golang/prometheus"
 	"golang.org/x/sync/singleflight"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -34,6 +35,12 @@ type Options struct {
 	Topology func(context.Context) (map[string]string, error)
 	// Timeout bounds each wait: for a disk to appear, grow, answer or be let go. 10 s by default.
 	Timeout time.Duration
+	// TrimPeriod is how often Run trims each staged file system. Zero is never.
+	TrimPeriod time.Duration
+	// DriverName tells the mounts that an earlier process staged from those of other drivers, so that they are trimmed too.
+	DriverName string
+	// Metrics, if set, gets the service's metrics.
+	Metrics prometheus.Registerer
 }
 
 // Service is a csi.NodeServer.
@@ -48,6 +55,14 @@ type Service struct {
 
 	locks   locks
 	targets *targets
+	// A mount leaves the mount table before it has flushed, and an unstage request does not name the disk.
+	// So unmounting names it, from before the unmount until the kernel lets go or it is mounted again.
+	unmounting *notes
+	untrimmed  *notes
+	trims      trimSchedule
+	fullReads  fullReads
+	ungrown    ungrown
+	upkeep     upkeep
 	// stuck keeps a system call that hangs from taking one more thread with every retry.
 	stuck singleflight.Group
 }
@@ -57,11 +72,20 @@ func New(o Options) (*Service, error) {
 	if o.MaxVolumes < 0 || o.MaxVolumes > mostVolumes {
 		return nil, fmt.Errorf("a limit of %d volumes per node is out of range: a VM holds 1 to %d", o.MaxVolumes, mostVolumes)
 	}
+	if o.TrimPeriod < 0 {
+		return nil, fmt.Errorf("a trim period of %s is negative; give 0 for no trimming", o.TrimPeriod)
+	}
 	s := &Service{
-		sysfs:      sysfs(cmp.Or(o.Sysfs, "/sys")),
+		sysfs:      newSysfs(cmp.Or(o.Sysfs, "/sys")),
 		maxVolumes: cmp.Or(o.MaxVolumes, DefaultMaxVolumes),
 		topology:   o.Topology,
 		timeout:    cmp.Or(o.Timeout, defaultTimeout),
+		unmounting: newNotes(".unmounting"),
+		untrimmed:  newNotes(".untrimmed"),
+		trims:      trimSchedule{period: o.TrimPeriod, byPath: map[string]*trimTurn{}},
+		fullReads:  fullReads{byVolume: map[string]*fullRead{}},
+		ungrown:    ungrown{byUUID: map[string]error{}},
+		upkeep:     newUpkeep(o.Metrics),
 	}
 	var err error
 	if s.nodeID, err = s.sysfs.biosUUID(); err != nil {
@@ -70,6 +94,7 @@ func New(o Options) (*Service, error) {
 	if s.targets, err = loadTargets(); err != nil {
 		return nil, err
 	}
+	s.resumeTrims(o.DriverName)
 	return s, nil
 }
 
@@ -115,26 +140,4 @@ func volumeError(volumeID string, err error) error {
 		code = status.FromContextError(err).Code()
 	}
 	return status.Errorf(code, "volume %s: %v", volumeID, err)
-}
-
-// notYet marks an error that waiting may cure.
-type notYet struct{ error }
-
-// await repeats try while it answers notYet, until the timeout or the caller's deadline, and returns its last error.
-func (s *Service) await(ctx context.Context, try func() error) error {
-	ctx, cancel := context.WithTimeout(ctx, s.timeout)
-	defer cancel()
-	for pause := 2 * time.Millisecond; ; pause = min(2*pause, 100*time.Millisecond) {
-		var pending notYet
-		if err := try(); !errors.As(err, &pending) {
-			return err
-		}
-		if ctx.Err() != nil {
-			return pending.error
-		}
-		select {
-		case <-ctx.Done():
-		case <-time.After(pause):
-		}
-	}
 }

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
-	"strings"
 	"testing"
 	"time"
 
@@ -130,7 +129,7 @@ func TestReadOnlyMountOfASnapshotWritesNothing(t *testing.T) {
 		require.NoError(t, err)
 		defer func() { _ = orphan.Close() }()
 		require.NoError(t, os.Remove(orphan.Name()))
-		thaw := freeze(t, source.TargetPath("a"))
+		thaw := m.freeze(source.TargetPath("a"))
 		quiesced := d.clone()
 		thaw()
 		require.NoError(t, os.Mkdir(source.TargetPath("a")+"/more", 0o700))
@@ -140,7 +139,8 @@ func TestReadOnlyMountOfASnapshotWritesNothing(t *testing.T) {
 
 		for _, snapshot := range []*disk{dirty, quiesced} {
 			before := snapshot.checksum()
-			v := m.Volume(m.plug(snapshot).UUID, fsType, "ro")
+			// The kernel refuses these options on a disk whose journal it cannot write.
+			v := m.Volume(m.plug(snapshot).UUID, fsType, "ro", map[string]string{"ext4": "data=journal,commit=9,journal_checksum"}[fsType])
 			v.SetUp(t, "b")
 			v.RequireData(t, "b", "precious")
 			v.RequireHealth(t, "b")
@@ -171,25 +171,6 @@ func TestVolumeWithNoFSTypeKeepsItsFileSystem(t *testing.T) {
 	v.RequireData(t, "a", "precious")
 }
 
-func TestMountOptionsReachTheKernel(t *testing.T) {
-	m := newMachine(t)
-	v, _ := m.newVolume("ext4", "noatime,nodev", "noexec", "commit=17", "_netdev", "x-systemd.automount")
-	for range 2 {
-		v.SetUp(t, "a")
-	}
-	require.Len(t, m.mounts(), 2)
-	for _, mount := range m.mounts() {
-		require.Subset(t, strings.Split(mount.Options+","+mount.VFSOptions, ","), []string{"noatime", "nodev", "noexec", "commit=17"})
-	}
-}
-
-func TestBadMountOptionIsRefusedWithoutShowingIt(t *testing.T) {
-	v, _ := newMachine(t).newVolume("ext4", "password=hunter2")
-	err := v.Stage()
-	requireRefusal(t, err, codes.InvalidArgument, "mountOptions")
-	require.NotContains(t, err.Error(), "hunter2")
-}
-
 func TestStageRefusesAPathThatHasAnotherMount(t *testing.T) {
 	m := newMachine(t)
 	staged, d := m.inUse("ext4")
@@ -209,54 +190,4 @@ func TestStageRefusesAPathThatHasAnotherMount(t *testing.T) {
 		require.NoError(t, unix.Mount(source, v.StagingPath(), "", unix.MS_BIND, ""))
 		requireRefusal(t, v.Stage(), codes.AlreadyExists, "something else is mounted")
 	}
-}
-
-func TestUnstageSucceedsOnlyOnceTheKernelHasLetGo(t *testing.T) {
-	forEach(t, fileSystems, func(t *testing.T, m *machine, fsType string) {
-		v, _ := m.inUse(fsType)
-		require.NoError(t, v.Unpublish("a"))
-		// Like an unmount that still flushes, a detached mount keeps the disk and is in no mount table.
-		lingering, err := unix.OpenTree(unix.AT_FDCWD, v.StagingPath(), unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC)
-		require.NoError(t, err)
-		holder := os.NewFile(uintptr(lingering), "mount")
-		defer func() { _ = holder.Close() }()
-
-		for range 2 {
-			m.restart(impatient)
-			requireRefusal(t, v.Unstage(), codes.FailedPrecondition, "still in use")
-			require.Empty(t, m.mounts())
-		}
-		require.NoError(t, holder.Close())
-		m.restart(time.Minute)
-		v.TearDown(t)
-	})
-}
-
-func TestBusyMountIsNotDetachedLazily(t *testing.T) {
-	m := newMachine(t)
-	v, _ := m.inUse("ext4")
-	file, err := os.Open(v.TargetPath("a") + "/data")
-	require.NoError(t, err)
-	defer func() { _ = file.Close() }()
-	m.restart(impatient)
-	requireRefusal(t, v.Unpublish("a"), codes.FailedPrecondition, "is busy")
-	require.Len(t, m.mounts(), 2)
-}
-
-func TestTeardownAfterARebootRemovesTheDirectories(t *testing.T) {
-	forEach(t, []string{"ext4", block}, func(t *testing.T, m *machine, fsType string) {
-		v, _ := m.inUse(fsType)
-		m.powerCut()
-		m.restart(time.Minute)
-		require.DirExists(t, v.StagingPath())
-		v.TearDown(t, "a")
-	})
-}
-
-func TestTeardownDeletesNoDataFromTheNodesOwnDisk(t *testing.T) {
-	v := newMachine(t).Volume(newUUID(), "ext4")
-	require.NoError(t, os.MkdirAll(v.TargetPath("a"), 0o750))
-	require.NoError(t, v.Write("a", "stray"))
-	requireRefusal(t, v.Unpublish("a"), codes.FailedPrecondition, "node's own disk")
-	v.RequireData(t, "a", "stray")
 }

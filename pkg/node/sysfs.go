@@ -6,6 +6,7 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -14,8 +15,17 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// sysfs is the directory where sysfs is mounted. The kernel answers reads from its cache, so a hung disk blocks none.
-type sysfs string
+// sysfs tells of the node's disks. The kernel answers reads from its cache, so a hung disk blocks none.
+type sysfs struct {
+	root    string
+	answers *answers
+}
+
+func newSysfs(root string) sysfs { return sysfs{root, &answers{byName: map[string]*answer{}}} }
+
+func (s sysfs) path(elements ...string) string {
+	return filepath.Join(s.root, filepath.Join(elements...))
+}
 
 // disk is a block device that shows an identity.
 type disk struct {
@@ -28,7 +38,7 @@ type disk struct {
 func (d disk) path() string { return "/dev/" + d.name }
 
 func (s sysfs) biosUUID() (string, error) {
-	path := filepath.Join(string(s), "class/dmi/id/product_serial")
+	path := s.path("class/dmi/id/product_serial")
 	serial, err := os.ReadFile(path)
 	if err != nil {
 		return "", fmt.Errorf("reading the VM's identity: %w; run the node plugin as root on a vSphere VM", err)
@@ -95,8 +105,8 @@ func attribute(dir, name string) string {
 	return string(content[:max(n, 0)])
 }
 
-// identity is "" for a device that shows none.
-func identity(dir string) string {
+// shownIdentity is "" for a device that shows none.
+func shownIdentity(dir string) string {
 	uuid, ok := parseWWID(attribute(dir, "device/wwid"))
 	if !ok {
 		uuid, _ = parseUnitSerial([]byte(attribute(dir, "device/vpd_pg80")))
@@ -104,14 +114,24 @@ func identity(dir string) string {
 	return uuid
 }
 
+func isVirtualDisk(dir string) bool {
+	return strings.TrimSpace(attribute(dir, "device/vendor")) == "VMware"
+}
+
 // readDisk reports false for a device that has no identity, or that the kernel has given up on.
-func readDisk(dir, name string) (disk, bool) {
-	uuid := identity(dir)
+func (s sysfs) readDisk(dir, name string) (disk, bool) {
 	var major, minor uint32
-	if _, err := fmt.Sscanf(attribute(dir, "dev"), "%d:%d", &major, &minor); err != nil || uuid == "" || givenUp(dir) {
+	if _, err := fmt.Sscanf(attribute(dir, "dev"), "%d:%d", &major, &minor); err != nil || givenUp(dir) {
 		return disk{}, false
 	}
-	return disk{dir: dir, name: name, number: unix.Mkdev(major, minor), uuid: uuid}, true
+	d := disk{dir: dir, name: name, number: unix.Mkdev(major, minor), uuid: shownIdentity(dir)}
+	if d.uuid == "" && isVirtualDisk(dir) {
+		d.uuid = s.answers.of(d)
+	}
+	if d.uuid == "" {
+		return disk{}, false
+	}
+	return d, true
 }
 
 func givenUp(dir string) bool {
@@ -119,7 +139,7 @@ func givenUp(dir string) bool {
 }
 
 func (s sysfs) disksWithUUID(uuid string) ([]disk, error) {
-	block := filepath.Join(string(s), "block")
+	block := s.path("block")
 	entries, err := os.ReadDir(block)
 	if err != nil {
 		return nil, fmt.Errorf("listing the node's disks: %w", err)
@@ -127,10 +147,10 @@ func (s sysfs) disksWithUUID(uuid string) ([]disk, error) {
 	var found []disk
 	for _, entry := range entries {
 		dir := filepath.Join(block, entry.Name())
-		if identity(dir) != uuid {
+		if shown := shownIdentity(dir); shown != uuid && (shown != "" || !isVirtualDisk(dir)) {
 			continue
 		}
-		if d, ok := readDisk(dir, entry.Name()); ok && d.uuid == uuid {
+		if d, ok := s.readDisk(dir, entry.Name()); ok && d.uuid == uuid {
 			found = append(found, d)
 		}
 	}
@@ -138,7 +158,7 @@ func (s sysfs) disksWithUUID(uuid string) ([]disk, error) {
 }
 
 func (s sysfs) linkTo(number uint64) string {
-	return filepath.Join(string(s), "dev/block", fmt.Sprintf("%d:%d", unix.Major(number), unix.Minor(number)))
+	return s.path("dev/block", fmt.Sprintf("%d:%d", unix.Major(number), unix.Minor(number)))
 }
 
 // hasLiveDevice is also true of a partition, a mapping or a disk without an identity.
@@ -152,7 +172,7 @@ func (s sysfs) diskByNumber(number uint64) (disk, bool) {
 	if err != nil {
 		return disk{}, false
 	}
-	return readDisk(link, filepath.Base(target))
+	return s.readDisk(link, filepath.Base(target))
 }
 
 // holder is a device stacked on a disk.
@@ -177,7 +197,7 @@ func (d disk) holders() []holder {
 
 // virtualSCSIHosts leaves out iSCSI and Fibre Channel hosts, which are other drivers' business.
 func (s sysfs) virtualSCSIHosts() []string {
-	class := filepath.Join(string(s), "class/scsi_host")
+	class := s.path("class/scsi_host")
 	entries, _ := os.ReadDir(class)
 	var hosts []string
 	for _, entry := range entries {
@@ -188,6 +208,20 @@ func (s sysfs) virtualSCSIHosts() []string {
 		}
 	}
 	return hosts
+}
+
+// devicesOf names the block devices of a SCSI host.
+func (s sysfs) devicesOf(host string) (names []string) {
+	// The host's entry is scsi_host/hostN in its own directory, beside its targets.
+	entry, err := filepath.EvalSymlinks(host)
+	if err != nil {
+		return nil
+	}
+	paths, _ := fs.Glob(os.DirFS(filepath.Dir(filepath.Dir(entry))), "target*/*/block/*")
+	for _, path := range paths {
+		names = append(names, filepath.Base(path))
+	}
+	return names
 }
 
 func trigger(dir, name, value string) error {

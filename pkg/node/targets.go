@@ -8,6 +8,8 @@ import (
 
 	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
+
+	"github.com/vmdk-csi/vmdk-csi/internal/filesystem"
 )
 
 // targets remembers where each disk may be published, so that no publish reads the mount table.
@@ -20,7 +22,11 @@ type targets struct {
 type target struct {
 	number   uint64
 	volumeID string // unknown for a mount older than this process
+	staged   bool   // it is the staging mount, and no pod's
 }
+
+// stagingName is the last element of kubelet's staging paths.
+const stagingName = "globalmount"
 
 func loadTargets() (*targets, error) {
 	entries, err := mountinfo.GetMounts(nil)
@@ -30,8 +36,8 @@ func loadTargets() (*targets, error) {
 	t := &targets{byPath: map[string]target{}}
 	for _, entry := range entries {
 		var stat unix.Stat_t
-		if supported(entry.FSType) {
-			t.byPath[entry.Mountpoint] = target{number: unix.Mkdev(uint32(entry.Major), uint32(entry.Minor))}
+		if filesystem.Supported(entry.FSType) {
+			t.byPath[entry.Mountpoint] = target{number: unix.Mkdev(uint32(entry.Major), uint32(entry.Minor)), staged: filepath.Base(entry.Mountpoint) == stagingName}
 		} else if (entry.FSType == "devtmpfs" || entry.FSType == "tmpfs") && entry.Root != "/" &&
 			unix.Stat(entry.Mountpoint, &stat) == nil && stat.Mode&unix.S_IFMT == unix.S_IFBLK {
 			t.byPath[entry.Mountpoint] = target{number: stat.Rdev}
@@ -52,22 +58,39 @@ func (t *targets) remove(path string) {
 	delete(t.byPath, path)
 }
 
-func (t *targets) paths(match func(target) bool) []string {
+func (t *targets) get(path string) (target, bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	var paths []string
+	entry, ok := t.byPath[path]
+	return entry, ok
+}
+
+func (t *targets) matching(match func(target) bool) map[string]target {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	found := map[string]target{}
 	for path, entry := range t.byPath {
 		if match(entry) {
-			paths = append(paths, path)
+			found[path] = entry
 		}
 	}
-	return paths
+	return found
+}
+
+// hasOtherPods reports whether a device is published anywhere but at this path.
+func (s *Service) hasOtherPods(path string, number uint64) bool {
+	for other := range s.targets.matching(func(t target) bool { return t.number == number && !t.staged }) {
+		if id, _ := mountAt(other); id != 0 && !samePlace(other, path) {
+			return true
+		}
+	}
+	return false
 }
 
 // publishedMounts lists the mounts of a disk, apart from its staging mount.
 func (s *Service) publishedMounts(d disk, staging string) ([]*mounted, error) {
 	var mounts []*mounted
-	for _, path := range s.targets.paths(func(t target) bool { return t.number == d.number }) {
+	for path := range s.targets.matching(func(t target) bool { return t.number == d.number }) {
 		if samePlace(path, staging) {
 			continue
 		}

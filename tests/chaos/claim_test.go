@@ -31,6 +31,7 @@ type claim struct {
 type volume struct {
 	id, name, fsType, mode string
 	bytes                  int64
+	attributes             map[string]string
 	// data is what a pod may find: the last write that was acknowledged, or a later one that was not.
 	data      []string
 	snapshots []snapshot
@@ -131,7 +132,7 @@ func (c *claim) create(v *volume, source *csi.VolumeContentSource) *volume {
 		if got := res.GetVolume(); v.id != "" && v.id != got.GetVolumeId() || got.GetCapacityBytes() != v.bytes {
 			c.fail("any call can be repeated: %s of %d bytes is now %v", v, v.bytes, got)
 		}
-		v.id = res.GetVolume().GetVolumeId()
+		v.id, v.attributes = res.GetVolume().GetVolumeId(), res.GetVolume().GetVolumeContext()
 		return nil
 	})
 	if !made {

@@ -148,7 +148,7 @@ func (c *claim) publishElsewhere(v *volume) {
 
 func (p *pod) view(v *volume) *fakekubelet.Volume {
 	k := (&fakekubelet.Kubelet{Node: p.plugin.Load().Node, Dir: p.dir}).Volume(p.diskUUID, v.fsType)
-	k.ID = v.id
+	k.ID, k.Attributes = v.id, v.attributes
 	return k
 }
 

@@ -25,7 +25,7 @@ import (
 const (
 	mib = 1 << 20
 	// The host makes this many blank files, and each new disk takes the next.
-	diskFiles = 64
+	diskFiles = 96
 	diskSize  = 320 * mib
 
 	biosUUID      = "420e3f74-ea84-f9a2-7736-6106bb5dbf6b"

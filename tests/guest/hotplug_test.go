@@ -43,7 +43,7 @@ func TestStageWaitsForADiskThatAppearsLate(t *testing.T) {
 	n, d := newNode(t), newDisk(t)
 	// The scan that finds this other disk shows that the stage has begun to wait.
 	witness := newDisk(t).plug(addDeafController(t), 0)
-	v := n.Volume(d.uuid, "ext4")
+	v := n.Volume(d.uuid, "ext4").MadeBlank()
 	staged := make(chan error, 1)
 	go func() { staged <- v.Stage() }()
 	witness.awaitName()

@@ -5,7 +5,7 @@ set -euo pipefail
 out=$1 kernel=$2 plugin=$3 tests=$4
 here=$(dirname "$0")
 PATH=$PATH:/usr/sbin:/sbin
-tools=(blkid dmsetup e2fsck mkfs.ext4 mkfs.xfs resize2fs xfs_growfs)
+tools=(blkid debugfs dmsetup e2fsck mkfs.ext4 mkfs.xfs resize2fs tune2fs xfs_growfs)
 
 for program in qemu-system-x86_64 busybox cpio depmod "${tools[@]}"; do
   if ! command -v "$program" >/dev/null; then

@@ -100,6 +100,8 @@ type disk struct {
 	name    string // of its file, and in QEMU
 	uuid    string
 	plugged bool
+	// scsi2 has it report SCSI-2, as the disks of old virtual hardware do.
+	scsi2 bool
 }
 
 func newDisk(t *testing.T) *disk {
@@ -126,13 +128,20 @@ func (d *disk) plug(bus, unit int) *disk {
 	if id := d.name + "-device"; qemu.deleting[id] {
 		wait.Until(d.t, "QEMU frees the drive", func() bool { return qemu.call("query-status", arguments{}) == nil && !qemu.deleting[id] })
 	}
-	require.NoError(d.t, qemu.call("device_add", arguments{
+	device := arguments{
 		"driver": "scsi-hd", "id": d.name + "-device", "drive": d.name, "bus": fmt.Sprintf("scsi%d.0", bus), "scsi-id": unit,
 		"vendor": "VMware", "product": "Virtual disk", "serial": d.uuid, "device_id": d.name, "wwn": "0x" + d.uuid[:16],
-	}))
+	}
+	if d.scsi2 {
+		// The revision is the one place where sysfs shows which disk it is.
+		device["scsi_version"], device["ver"] = 2, d.revision()
+	}
+	require.NoError(d.t, qemu.call("device_add", device))
 	d.plugged = true
 	return d
 }
+
+func (d *disk) revision() string { return "#" + d.uuid[13:16] }
 
 func (d *disk) unplug() {
 	qemu.deleting[d.name+"-device"] = true
@@ -147,7 +156,8 @@ func (d *disk) resize(size int64) {
 // kernelName is "sdb" or the like, or "" while the kernel does not know the disk.
 func (d *disk) kernelName() string {
 	for _, dir := range glob("/sys/block/sd*") {
-		if serial, _ := os.ReadFile(dir + "/device/vpd_pg80"); strings.Contains(string(serial), d.uuid) {
+		revision, _ := os.ReadFile(dir + "/device/rev")
+		if serial, _ := os.ReadFile(dir + "/device/vpd_pg80"); strings.Contains(string(serial), d.uuid) || strings.HasPrefix(string(revision), d.revision()) {
 			return filepath.Base(dir)
 		}
 	}
@@ -179,14 +189,14 @@ func newNode(t *testing.T) *node {
 }
 
 // restart is a crash.
-func (n *node) restart(t *testing.T) {
+func (n *node) restart(t *testing.T, flags ...string) {
 	n.kill()
-	n.kill = n.RunPlugin(t, "vmdk-csi").Kill
+	n.kill = n.RunPlugin(t, "vmdk-csi", flags...).Kill
 }
 
 // inUse gives a volume in which the pod "a" has stored its disk's name.
 func (n *node) inUse(d *disk, fsType string) *fakekubelet.Volume {
-	v := n.Volume(d.uuid, fsType)
+	v := n.Volume(d.uuid, fsType).MadeBlank()
 	v.SetUp(d.t, "a")
 	require.NoError(d.t, v.Write("a", d.name))
 	return v

@@ -4,12 +4,15 @@ package guest
 
 import (
 	"os"
+	"strconv"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 	"google.golang.org/grpc/codes"
 
 	"github.com/vmdk-csi/vmdk-csi/tests/rig/fakekubelet"
+	"github.com/vmdk-csi/vmdk-csi/tests/rig/wait"
 )
 
 func TestVolumeGrowsWhileInUse(t *testing.T) {
@@ -37,7 +40,7 @@ func TestGrowthAtStageIsFinishedAfterACrashThoughMounted(t *testing.T) {
 	require.NoError(t, os.Rename("/sbin/resize2fs", "/sbin/hidden"))
 	err := v.Stage()
 	require.NoError(t, os.Rename("/sbin/hidden", "/sbin/resize2fs"))
-	require.ErrorContains(t, err, "resize")
+	require.NoError(t, err)
 	require.DirExists(t, v.StagingPath()+"/lost+found")
 
 	n.restart(t)
@@ -45,6 +48,65 @@ func TestGrowthAtStageIsFinishedAfterACrashThoughMounted(t *testing.T) {
 
 	require.Greater(t, v.Capacity(t, "a"), int64(diskSize))
 	v.TearDown(t, "a")
+}
+
+func TestSmallExt4GrowsPastItsSpareTableWhileInUse(t *testing.T) {
+	n, d := newNode(t), newDisk(t)
+	d.resize(8 * mib)
+	v := n.inUse(d.plug(0, 0), "ext4")
+	d.resize(10 << 30)
+	_, err := v.Expand("a", 10<<30)
+	require.NoError(t, err)
+	require.Greater(t, v.Capacity(t, "a"), int64(9<<30))
+	v.RequireData(t, "a", d.name)
+	v.TearDown(t, "a")
+}
+
+func TestFrozenVolumeIsThawedAndUnmounted(t *testing.T) {
+	n := newNode(t)
+	for unit, fsType := range []string{"ext4", "xfs"} {
+		v := n.inUse(newDisk(t).plug(0, unit), fsType)
+		command(t, "fsfreeze", "--freeze", v.TargetPath("a"))
+		v.TearDown(t, "a")
+	}
+}
+
+// XFS writes to the disk when the quota options differ from those of its last mount.
+func TestXFSMountsReadOnlyWhateverItsQuotas(t *testing.T) {
+	n, d := newNode(t), newDisk(t).plug(0, 0)
+	v := n.Volume(d.uuid, "xfs", "prjquota").MadeBlank()
+	v.SetUp(t, "a")
+	require.NoError(t, v.Write("a", d.name))
+	v.TearDown(t, "a")
+	for _, options := range []string{"ro", "ro,prjquota", "ro,uquota"} {
+		t.Log(options)
+		v = n.Volume(d.uuid, "xfs", options)
+		v.SetUp(t, "a")
+		v.RequireData(t, "a", d.name)
+		v.TearDown(t, "a")
+	}
+}
+
+func TestMisspeltMountOptionIsNamed(t *testing.T) {
+	v := newNode(t).Volume(newDisk(t).plug(0, 0).uuid, "ext4", "discard", "noatme").MadeBlank()
+	fakekubelet.RequireRefusal(t, v.Stage(), codes.InvalidArgument, `the mount option "noatme"`)
+}
+
+func TestTrimReachesTheDisk(t *testing.T) {
+	n := newNode(t)
+	n.restart(t, "--trim-period=1s")
+	for unit, fsType := range []string{"ext4", "xfs"} {
+		d := newDisk(t).plug(0, unit)
+		v := n.inUse(d, fsType)
+		wait.Until(t, "most of the disk is discarded", func() bool {
+			const sectorsDiscarded = 13
+			stat, _ := os.ReadFile("/sys/block/" + d.kernelName() + "/stat")
+			sectors, _ := strconv.Atoi(strings.Fields(string(stat))[sectorsDiscarded])
+			return sectors*512 > diskSize*2/3
+		})
+		v.RequireData(t, "a", d.name)
+		v.TearDown(t, "a")
+	}
 }
 
 func TestReadOnlyRawVolumeStaysSoThroughARescan(t *testing.T) {

@@ -41,6 +41,9 @@ spec:
             {{- with int $values.maxVolumes }}
             - --max-volumes-per-node={{ . }}
             {{- end }}
+            {{- with $values.trimPeriod }}
+            - --trim-period={{ . }}
+            {{- end }}
             {{- with .Values.topology.keys }}
             - --topology-keys={{ join "," . }}
             - --node-name=$(NODE_NAME)

@@ -5,12 +5,18 @@ import (
 	"context"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
+
+	"github.com/vmdk-csi/vmdk-csi/internal/filesystem"
 )
 
 // Block, given as a file system type, asks for a raw block volume.
 const Block = "block"
+
+// DriverName is the directory under which volumes are staged.
+const DriverName = "csi.vmdk.dev"
 
 // Kubelet is one node's. Replace Node after restarting the plugin.
 type Kubelet struct {
@@ -24,6 +30,8 @@ type Volume struct {
 	ID             string
 	Capability     *csi.VolumeCapability
 	PublishContext map[string]string
+	// Attributes are the volume context. Without them it is a volume of unknown origin.
+	Attributes map[string]string
 }
 
 // Volume describes a ReadWriteOnce volume.
@@ -38,12 +46,21 @@ func (k *Kubelet) Volume(diskUUID, fsType string, mountFlags ...string) *Volume 
 	return &Volume{kubelet: k, ID: "volume-" + diskUUID, Capability: capability, PublishContext: map[string]string{"diskUUID": diskUUID}}
 }
 
+// MadeBlank gives the volume the attribute of one that the controller made empty, and any more as pairs of key and value.
+func (v *Volume) MadeBlank(more ...string) *Volume {
+	v.Attributes = map[string]string{filesystem.BlankKey: v.ID}
+	for pair := range slices.Chunk(more, 2) {
+		v.Attributes[pair[0]] = pair[1]
+	}
+	return v
+}
+
 // StagingPath is where the volume is staged.
 func (v *Volume) StagingPath() string {
 	if v.Capability.GetBlock() != nil {
 		return filepath.Join(v.kubelet.Dir, "plugins/kubernetes.io/csi/volumeDevices/staging", v.ID)
 	}
-	return filepath.Join(v.kubelet.Dir, "plugins/kubernetes.io/csi/driver", v.ID, "globalmount")
+	return filepath.Join(v.kubelet.Dir, "plugins/kubernetes.io/csi", DriverName, v.ID, "globalmount")
 }
 
 // TargetPath is where the volume is published for a pod.
@@ -61,6 +78,7 @@ func (v *Volume) Stage() error {
 	}
 	_, err := v.kubelet.Node.NodeStageVolume(context.Background(), &csi.NodeStageVolumeRequest{
 		VolumeId: v.ID, PublishContext: v.PublishContext, StagingTargetPath: v.StagingPath(), VolumeCapability: v.Capability,
+		VolumeContext: v.Attributes,
 	})
 	return err
 }
@@ -77,7 +95,7 @@ func (v *Volume) publish(pod string, readOnly bool) error {
 	}
 	_, err := v.kubelet.Node.NodePublishVolume(context.Background(), &csi.NodePublishVolumeRequest{
 		VolumeId: v.ID, PublishContext: v.PublishContext, StagingTargetPath: v.StagingPath(), TargetPath: v.TargetPath(pod),
-		VolumeCapability: v.Capability, Readonly: readOnly,
+		VolumeCapability: v.Capability, Readonly: readOnly, VolumeContext: v.Attributes,
 	})
 	return err
 }

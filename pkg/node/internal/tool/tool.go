@@ -1,4 +1,5 @@
-package node
+// Package tool runs the programs that make, check and grow file systems.
+package tool
 
 import (
 	"errors"
@@ -9,9 +10,15 @@ import (
 	"syscall"
 )
 
-// run runs a file system tool to its end, even if the caller has given up: the retry then finds the work done.
-func run(program string, args ...string) (string, error) {
+// Run runs a program to its end, even if the caller has given up: the retry then finds the work done.
+func Run(program string, args ...string) (string, error) { return Feed("", program, args...) }
+
+// Feed is Run with text on the program's standard input.
+func Feed(input, program string, args ...string) (string, error) {
 	cmd := exec.Command(program, args...)
+	if input != "" {
+		cmd.Stdin = strings.NewReader(input)
+	}
 	// A tool that outlived a crashed plugin would race with the retry. The signal is tied to the thread that forks.
 	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	runtime.LockOSThread()
@@ -24,8 +31,8 @@ func run(program string, args ...string) (string, error) {
 	return string(output), nil
 }
 
-// exitCode is -1 for a tool that did not start, or was killed.
-func exitCode(err error) int {
+// ExitCode is -1 for a tool that did not start, or was killed.
+func ExitCode(err error) int {
 	if exit, ok := errors.AsType[*exec.ExitError](err); ok {
 		return exit.ExitCode()
 	} else if err != nil {
