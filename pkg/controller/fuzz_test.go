@@ -34,7 +34,7 @@ func FuzzASizeIsInItsRange(f *testing.F) {
 	f.Fuzz(func(t *testing.T, least, limit int64, xfs bool) {
 		use, floor := mountAccess, int64(mib)
 		if xfs {
-			use, floor = access(csi.VolumeCapability_AccessMode_SINGLE_NODE_WRITER, "xfs"), minXFSBytes
+			use, floor = access(csi.VolumeCapability_AccessMode_SINGLE_NODE_WRITER, "xfs"), 300*mib
 		}
 		size, err := sizeFor(&csi.CapacityRange{RequiredBytes: least, LimitBytes: limit}, use)
 		if code := status.Code(err); err != nil && code != codes.InvalidArgument && code != codes.OutOfRange {

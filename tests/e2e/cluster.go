@@ -119,7 +119,8 @@ func joinShared(t *testing.T) *lab.Lab {
 
 // sharedOptions describes the shared lab. A test that needs more in its inventory adds that here.
 func sharedOptions() lab.Options {
-	return lab.Options{Simulator: simulator.Options{
+	// Every test here runs beside the trim.
+	return lab.Options{Values: "node: {trimPeriod: 3s}", Simulator: simulator.Options{
 		TaskLatency: TaskLatency,
 		// A class without parameters gets the first, which is the larger.
 		Datastores: []simulator.DatastoreSpec{{Name: simulator.DefaultDatastore}, {Name: "archive", Capacity: 1 << 40}},
