@@ -97,6 +97,9 @@ func (f Format) Check(fsType string) error {
 	return nil
 }
 
+// MinTunedBytes is the smallest disk that every Format fits on, with its journal.
+const MinTunedBytes = 16 * mib
+
 // CheckSize refuses a disk that a file system of this format cannot fill. ext has 32 bits for an
 // inode's number, and ext3 for a block's too.
 func (f Format) CheckSize(fsType string, bytes int64) error {

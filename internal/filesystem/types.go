@@ -40,13 +40,12 @@ func Serves(holds, asked string) bool {
 	return false
 }
 
-// MinBytes is the smallest disk that a type is made for. mkfs.xfs refuses less. The smallest journal of
-// ext takes 4 MiB, which would leave too little of less.
+// MinBytes is the smallest disk that a type is made for. mkfs.xfs refuses less, and ext would have no journal.
 func MinBytes(fsType string) int64 {
 	if strings.EqualFold(fsType, XFS) {
 		return 300 * mib
 	}
-	return 16 * mib
+	return 2 * mib
 }
 
 // orDefault gives the type that is made on a blank disk.

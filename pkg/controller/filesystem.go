@@ -43,7 +43,9 @@ func (s *service) checkNewFileSystem(p parameters, uses []*csi.VolumeCapability)
 				return status.Errorf(codes.InvalidArgument,
 					"the source holds %s, and so would its copy, but the StorageClass asks for %s; make the claim anew in a class with csi.storage.k8s.io/fstype: %[1]s", holds, fsType)
 			}
-			format = madeWith(original)
+			fsType, format = cmp.Or(original.FSType, fsType), madeWith(original)
+		} else if format != (filesystem.Format{}) && p.Bytes < filesystem.MinTunedBytes {
+			return status.Errorf(codes.OutOfRange, "a class with format options makes no volume under %d MiB; ask for more", filesystem.MinTunedBytes/mib)
 		}
 		if err := format.CheckSize(fsType, p.Bytes); err != nil {
 			return status.Errorf(codes.OutOfRange, "%v; ask for less, or use xfs or an ext4 with the default options", err)

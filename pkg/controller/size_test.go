@@ -12,7 +12,7 @@ func TestSizesAreWholeMiBAndFitTheFileSystem(t *testing.T) {
 		fsType       string
 		want         int64
 	}{
-		{0, 0, "", 1 << 30}, {1, 0, "", 16 * mib}, {16*mib + 1, 0, "ext4", 17 * mib}, {mib, 5 * mib, "ext3", 5 * mib}, {0, 10*mib + 5, "", 10 * mib},
+		{0, 0, "", 1 << 30}, {1, 0, "", 2 * mib}, {4*mib + 1, 0, "ext4", 5 * mib}, {mib, mib, "ext3", mib}, {0, 10*mib + 5, "", 10 * mib},
 		{mib, 0, "xfs", 300 * mib}, {maxBytes, maxBytes, "", maxBytes},
 	} {
 		got, err := sizeFor(&csi.CapacityRange{RequiredBytes: c.least, LimitBytes: c.limit}, access(csi.VolumeCapability_AccessMode_SINGLE_NODE_WRITER, c.fsType))

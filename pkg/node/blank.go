@@ -69,7 +69,8 @@ func (s *Service) findData(dev *device, v volume, size int64) (string, error) {
 			return data, err
 		}
 	}
-	return "", nil
+	// That may have taken hours, in which another disk can have taken the slot.
+	return "", dev.rescan()
 }
 
 func dataIn(dev *device, e extent) (data string, err error) {

@@ -35,7 +35,7 @@ func (s *Service) findDevice(ctx context.Context, uuid string) (dev *device, err
 		case len(disks) > 1:
 			err = status.Errorf(codes.FailedPrecondition, "%s and %s both have UUID %s, so neither is used; detach the copy from this VM",
 				disks[0].path(), disks[1].path(), uuid)
-			if !s.sysfs.deleteStaleTwins(disks) {
+			if !s.deleteStaleTwins(disks) {
 				return err
 			}
 		case len(disks) == 1:

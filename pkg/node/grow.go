@@ -50,10 +50,13 @@ func canGrowMountedExt() bool {
 }
 
 // undoInterrupted comes before anything else looks at a disk, since a superblock that was half written passes for none.
-func undoInterrupted(dev *device) error {
+func undoInterrupted(dev *device, v volume) error {
 	sb, err := readSuperblock(dev)
 	if err != nil || !sb.interrupted {
 		return err
+	}
+	if v.readOnly() {
+		return status.Error(codes.FailedPrecondition, "a crash has cut the growth of its file system short, which cannot be undone read-only; mount it writable once")
 	}
 	return refuseUnsound(dev, ext.Undo(dev.path()))
 }

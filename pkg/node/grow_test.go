@@ -4,6 +4,7 @@ import (
 	"flag"
 	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"testing"
 
@@ -11,6 +12,7 @@ import (
 	"google.golang.org/grpc/codes"
 
 	"github.com/vmdk-csi/vmdk-csi/tests/rig/asroot"
+	"github.com/vmdk-csi/vmdk-csi/tests/rig/child"
 	"github.com/vmdk-csi/vmdk-csi/tests/rig/fakekubelet"
 )
 
@@ -66,6 +68,9 @@ func TestGrowthFromSmallestToLargestOutlivesACrash(t *testing.T) {
 				first.requireSound(d, fsType)
 
 				v = second.Volume(second.plug(crashed).UUID, fsType)
+				if g.from == mib { // without a journal, it grows unmounted on any machine
+					requireRefusal(t, second.Volume(crashed.UUID, fsType, "ro").Stage(), codes.FailedPrecondition, "mount it writable once")
+				}
 				v.SetUp(t, "b")
 				require.Zero(t, second.counted("failures"))
 				require.Greater(t, v.Capacity(t, "b"), g.to*3/4)
@@ -78,6 +83,26 @@ func TestGrowthFromSmallestToLargestOutlivesACrash(t *testing.T) {
 				}
 			})
 		}
+	}
+}
+
+// resize2fs by itself aborts on this, and leaves it flagged as damaged. Format version 1 ran it so.
+func TestSmallEmptyExt4GrowsALotEvenAfterAnAbortedTry(t *testing.T) {
+	m := newMachine(t)
+	for _, triedBefore := range []bool{false, true} {
+		d := m.plug(newDiskInMemory(t, 50*mib))
+		v := m.Volume(d.UUID, "ext4").MadeBlank()
+		require.NoError(t, v.Stage())
+		v.TearDown(t)
+		m.growDetached(d, 60*gib)
+		if triedBefore {
+			command(t, "e2fsck", "-fp", m.device(d))
+			t.Log(child.Run(exec.Command("resize2fs", m.device(d))))
+		}
+		v.SetUp(t, "a")
+		require.Greater(t, v.Capacity(t, "a"), int64(50*gib))
+		v.TearDown(t, "a")
+		m.requireSound(d, "ext4")
 	}
 }
 

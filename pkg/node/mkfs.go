@@ -65,7 +65,9 @@ func extArguments(fsType string, f filesystem.Format, size int64) []string {
 		"-e", "remount-ro", "-E", "nodiscard", "-O", features,
 	}
 	if f.BytesPerInode != 0 {
-		args = append(args, "-i", fmt.Sprint(f.BytesPerInode))
+		// mkfs fails where it gets too few inodes for its own use.
+		const fewestInodes = 128
+		args = append(args, "-i", fmt.Sprint(min(f.BytesPerInode, max(size/fewestInodes, block))))
 	}
 	return args
 }

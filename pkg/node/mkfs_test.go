@@ -80,13 +80,13 @@ func TestFormatOptionsReachMkfs(t *testing.T) {
 func TestExtremeFormatsThatAreAcceptedMount(t *testing.T) {
 	forEach(t, []string{"ext3", "ext4", "xfs"}, func(t *testing.T, m *machine, fsType string) {
 		for _, block := range []int64{1024, 4096} {
-			for _, inode := range []int64{128, 512, 2048} {
-				for _, perInode := range []int64{0, max(block, 4*inode), 64 * mib} {
+			for _, inode := range []int64{128, 512, 1024, 2048} {
+				for _, perInode := range []int64{0, max(block, 4*inode), 4 * mib, 64 * mib} {
 					format := filesystem.Format{BlockSize: block, InodeSize: inode, BytesPerInode: perInode}
 					if format.Check(fsType) != nil {
 						continue
 					}
-					d := m.plug(newDisk(t, filesystem.MinBytes(fsType)))
+					d := m.plug(newDisk(t, max(filesystem.MinBytes(fsType), filesystem.MinTunedBytes)))
 					v := m.Volume(d.UUID, fsType).MadeBlank()
 					format.AddTo(v.Attributes)
 					require.NoError(t, v.Stage(), "%+v", format)

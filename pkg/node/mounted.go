@@ -114,20 +114,14 @@ func (s *Service) probe(ctx context.Context, m *mounted, expectReadOnly bool) er
 	if m.condition != working || m.block {
 		return nil
 	}
-	// On newer kernels a failed ext4 still shows as writable. Removing an attribute that does not exist
-	// starts a transaction, and so gets the error, but changes nothing.
-	const absent = "trusted.vmdk-csi.probe"
-	path, readOnly := m.path, m.readOnly()
-	_, answer := inTime(ctx, s, fmt.Sprintf("probe %s, mount %d", path, m.id), func() (int, error) {
-		if readOnly {
-			return unix.Getxattr(path, absent, nil)
-		}
-		return 0, unix.Removexattr(path, absent)
-	})
+	seen := *m
+	_, answer := inTime(ctx, s, fmt.Sprintf("probe %s, mount %d", m.path, m.id), func() (int, error) { return 0, s.poke(seen) })
 	if _, fromKernel := errors.AsType[unix.Errno](answer); answer != nil && !fromKernel {
 		return answer
 	}
 	switch {
+	case errors.Is(answer, unix.ENODEV):
+		m.condition, m.disk = diskGone, disk{}
 	case errors.Is(answer, unix.EIO):
 		m.condition = shutDown
 	case errors.Is(answer, unix.EROFS):
@@ -144,6 +138,30 @@ func (s *Service) probe(ctx context.Context, m *mounted, expectReadOnly bool) er
 	return nil
 }
 
+// poke gives the error with which a file system would answer a pod, or ENODEV if another disk has taken the slot of its own.
+func (s *Service) poke(m mounted) error {
+	if replaced, _ := s.sysfs.deleteIfReplaced(m.disk); replaced {
+		return unix.ENODEV
+	}
+	// On newer kernels a failed ext4 still shows as writable. Removing an attribute that does not exist
+	// starts a transaction, and so gets the error, but changes nothing.
+	const absent = "trusted.vmdk-csi.probe"
+	if m.readOnly() {
+		_, err := unix.Getxattr(m.path, absent, nil)
+		return err
+	}
+	// While it waits on a freeze, the call keeps its mount busy. That had better not be a pod's.
+	if t, known := s.targets.get(m.path); known && !t.staged {
+		for staging := range s.targets.matching(func(t target) bool { return t.staged && t.number == m.number }) {
+			if fd, err := openMountOf(staging, m.number); err == nil {
+				defer func() { _ = unix.Close(fd) }()
+				return unix.Fremovexattr(fd, absent)
+			}
+		}
+	}
+	return unix.Removexattr(m.path, absent)
+}
+
 // examineAndProbe is examine for the callers that would hand the mount out.
 func (s *Service) examineAndProbe(ctx context.Context, path string, expectReadOnly bool) (*mounted, error) {
 	m, err := s.examine(path)
@@ -152,6 +170,9 @@ func (s *Service) examineAndProbe(ctx context.Context, path string, expectReadOn
 	}
 	return m, s.probe(ctx, m, expectReadOnly)
 }
+
+// hasFlags overlooks access times. Format version 1 ranked their options otherwise, and its mounts may still stand.
+func (m *mounted) hasFlags(flags uintptr) bool { return (m.flags^flags)&^unix.MS_NOATIME == 0 }
 
 func (m *mounted) readOnly() bool { return m.flags&unix.MS_RDONLY != 0 }
 

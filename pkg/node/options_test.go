@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/moby/sys/mountinfo"
 	"github.com/stretchr/testify/require"
@@ -96,4 +97,12 @@ func TestBadMountOptionIsNamedByItsKeyAlone(t *testing.T) {
 			require.NotContains(t, err.Error(), "hunter2")
 		}
 	})
+}
+
+func TestMountThatFormatVersion1MadeWithTwoAtimeOptionsIsKept(t *testing.T) {
+	m := newMachine(t)
+	_, d := m.inUse("ext4")
+	m.restart(time.Minute)
+	m.Volume(d.UUID, "ext4", "noatime", "relatime").SetUp(t, "a")
+	require.Len(t, m.mounts(), 2)
 }

@@ -63,7 +63,7 @@ func (s *Service) publishFileSystem(ctx context.Context, p publication) error {
 	}
 	p.flags |= staged.flags
 	switch {
-	case existing != nil && (existing.flags != p.flags || !existing.hasFileSystemOf(p.volume)):
+	case existing != nil && (!existing.hasFlags(p.flags) || !existing.hasFileSystemOf(p.volume)):
 		return errOtherOptions(p.path)
 	case staged.readOnly() && !p.readOnly() || !staged.hasFileSystemOf(p.volume):
 		return status.Error(codes.FailedPrecondition,

@@ -45,7 +45,7 @@ func (s *Service) stage(ctx context.Context, v volume, path string) error {
 			return err
 		}
 		m = nil
-	case !m.hasFileSystemOf(v) || m.flags != perMount(v.options.Flags):
+	case !m.hasFileSystemOf(v) || !m.hasFlags(perMount(v.options.Flags)):
 		return errOtherOptions(path)
 	}
 
@@ -98,10 +98,8 @@ func (s *Service) mountDisk(ctx context.Context, v volume, dev *device, path str
 	if err := makeMountPoint(path, false); err != nil {
 		return err
 	}
-	if !v.readOnly() {
-		if err := undoInterrupted(dev); err != nil {
-			return err
-		}
+	if err := undoInterrupted(dev, v); err != nil {
+		return err
 	}
 	fsType, err := prepare(dev, v)
 	if err != nil {

@@ -3,9 +3,9 @@ package node
 import (
 	"errors"
 	"os"
-	"path/filepath"
 	"strings"
 
+	"golang.org/x/sys/unix"
 	"k8s.io/klog/v2"
 )
 
@@ -27,7 +27,7 @@ func (s *Service) refreshDevices(wanted string) {
 		scan()
 		for _, name := range s.sysfs.devicesOf(host) {
 			s.stuck.DoChan("check "+name, func() (any, error) {
-				if s.sysfs.deleteIfStale(name, wanted) {
+				if s.deleteIfStale(name, wanted) {
 					scan()
 				}
 				return nil, nil
@@ -37,7 +37,7 @@ func (s *Service) refreshDevices(wanted string) {
 }
 
 // deleteStaleTwins reports whether one of the devices that show the same UUID was stale.
-func (s sysfs) deleteStaleTwins(twins []disk) (deleted bool) {
+func (s *Service) deleteStaleTwins(twins []disk) (deleted bool) {
 	for _, d := range twins {
 		deleted = s.deleteIfStale(d.name, d.uuid) || deleted
 	}
@@ -46,8 +46,8 @@ func (s sysfs) deleteStaleTwins(twins []disk) (deleted bool) {
 
 // deleteIfStale deletes a device that is offline, or whose slot has another disk now. An empty slot is proof only
 // against the wanted disk's device: the others may be the node's own, and they are in nobody's way.
-func (s sysfs) deleteIfStale(name, wanted string) bool {
-	dir := s.path("block", name)
+func (s *Service) deleteIfStale(name, wanted string) bool {
+	dir := s.sysfs.path("block", name)
 	// The open directory stays this device's, even if its name goes to another.
 	device, err := os.OpenRoot(dir + "/device")
 	if err != nil {
@@ -58,32 +58,53 @@ func (s sysfs) deleteIfStale(name, wanted string) bool {
 		return false
 	}
 	if state, _ := device.ReadFile("state"); strings.TrimSpace(string(state)) == "offline" {
-		// What is stacked on it would not find it again, whereas an operator can set it running.
-		return !hasHolders(dir) && deleteDevice(device, name, "it is offline")
+		return (shownIdentity(dir) == wanted || !s.nodeUses(dir, name)) && deleteDevice(device, name, "it is offline")
 	}
-	d, ok := s.readDisk(dir, name)
+	d, ok := s.sysfs.readDisk(dir, name)
 	if !ok {
 		return false
 	}
-	file, err := openNumbered(d.path(), d.number)
-	if err != nil {
-		return false
-	}
-	defer func() { _ = file.Close() }()
-	// From here on the name cannot change hands. What was read before may be an earlier device's.
-	if again, _ := s.readDisk(dir, name); again != d {
-		return false
-	}
-	switch uuid, err := askIdentity(file); {
-	case errors.Is(err, errSlotEmpty) && d.uuid == wanted:
-		return deleteDevice(device, name, err.Error())
-	case uuid != "" && uuid != d.uuid:
-		return deleteDevice(device, name, "another disk is in its slot")
-	}
-	return false
+	replaced, err := s.sysfs.deleteIfReplaced(d)
+	return replaced || errors.Is(err, errSlotEmpty) && d.uuid == wanted && deleteDevice(device, name, err.Error())
 }
 
-// deleteIfReplacedBy follows a rescan. The device would pass for the new disk from now on, with the old one's mounts and cached pages.
+// nodeUses reports that a device or a partition of it is mounted or held, and not as a volume. An operator can set it
+// running again, whereas its users would never find it after a deletion.
+func (s *Service) nodeUses(dir, name string) bool {
+	number, _ := deviceNumber(dir)
+	if len(s.targets.matching(func(t target) bool { return t.number == number && (t.staged || t.volumeID != "") })) > 0 {
+		return false
+	}
+	// The kernel tests the claim before it finds the device offline.
+	fd, err := unix.Open(disk{name: name}.path(), unix.O_RDONLY|unix.O_EXCL|unix.O_CLOEXEC, 0)
+	if err == nil {
+		_ = unix.Close(fd)
+	}
+	return err != nil && !errors.Is(err, unix.ENXIO)
+}
+
+// deleteIfReplaced asks a disk who it is. It comes before whatever would make an old mount write, since that would go to
+// whichever disk has the slot now. It hangs with the disk.
+func (s sysfs) deleteIfReplaced(d disk) (replaced bool, _ error) {
+	file, err := openNumbered(d.path(), d.number)
+	if err != nil {
+		return false, err
+	}
+	dev := &device{disk: d, sysfs: s, file: file}
+	defer dev.close()
+	uuid, err := askIdentity(file)
+	if uuid == "" || uuid == d.uuid {
+		return false, err
+	}
+	// The name may have changed hands before the open, and then it is not this device that is stale.
+	if now, _ := s.readDisk(d.dir, d.name); now == d {
+		dev.deleteIfReplacedBy(uuid)
+	}
+	return true, nil
+}
+
+// deleteIfReplacedBy takes the identity that the disk has just given. After a rescan the device would pass for the new disk,
+// with the old one's mounts and cached pages.
 func (d *device) deleteIfReplacedBy(uuid string) {
 	if uuid == "" || uuid == d.uuid {
 		return
@@ -109,11 +130,4 @@ func deleteDevice(device *os.Root, name, reason string) bool {
 		}
 	}
 	return true
-}
-
-// hasHolders looks at a disk's partitions too.
-func hasHolders(dir string) bool {
-	onDisk, _ := filepath.Glob(dir + "/holders/*")
-	onPartitions, _ := filepath.Glob(dir + "/" + filepath.Base(dir) + "*/holders/*")
-	return len(onDisk)+len(onPartitions) > 0
 }

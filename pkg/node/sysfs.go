@@ -118,13 +118,19 @@ func isVirtualDisk(dir string) bool {
 	return strings.TrimSpace(attribute(dir, "device/vendor")) == "VMware"
 }
 
+func deviceNumber(dir string) (uint64, error) {
+	var major, minor uint32
+	_, err := fmt.Sscanf(attribute(dir, "dev"), "%d:%d", &major, &minor)
+	return unix.Mkdev(major, minor), err
+}
+
 // readDisk reports false for a device that has no identity, or that the kernel has given up on.
 func (s sysfs) readDisk(dir, name string) (disk, bool) {
-	var major, minor uint32
-	if _, err := fmt.Sscanf(attribute(dir, "dev"), "%d:%d", &major, &minor); err != nil || givenUp(dir) {
+	number, err := deviceNumber(dir)
+	if err != nil || givenUp(dir) {
 		return disk{}, false
 	}
-	d := disk{dir: dir, name: name, number: unix.Mkdev(major, minor), uuid: shownIdentity(dir)}
+	d := disk{dir: dir, name: name, number: number, uuid: shownIdentity(dir)}
 	if d.uuid == "" && isVirtualDisk(dir) {
 		d.uuid = s.answers.of(d)
 	}

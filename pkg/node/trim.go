@@ -13,8 +13,12 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// trimRange is how much of a file system one call trims. An unstage waits for no more than that.
-const trimRange = 256 * mib
+const (
+	// trimRange is how much of a file system one call trims. An unstage waits for no more than that.
+	trimRange = 256 * mib
+	// trimPatience is how long one call may keep the other volumes from their turns.
+	trimPatience = 5 * time.Minute
+)
 
 // trimSchedule says when each staged file system is next trimmed.
 type trimSchedule struct {
@@ -111,7 +115,16 @@ func (s *Service) resumeTrims(driverName string) {
 func (s *Service) trim(ctx context.Context, turn *trimTurn) error {
 	for start, length := uint64(0), uint64(trimRange); s.trims.has(turn) && ctx.Err() == nil; {
 		r := fstrimRange{start: start, length: length}
-		trimmed, err := inTime(ctx, s, "trim "+turn.path, func() (uint64, error) { return r.trim(turn.path, turn.number) })
+		trimmed, err := within(ctx, s, trimPatience, "trim "+turn.path, func() (uint64, error) {
+			d, ok := s.sysfs.diskByNumber(turn.number)
+			if !ok {
+				return 0, errNothingToTrim
+			}
+			if replaced, _ := s.sysfs.deleteIfReplaced(d); replaced {
+				return 0, errNothingToTrim
+			}
+			return r.trim(turn.path, turn.number)
+		})
 		if errors.Is(err, errNothingToTrim) {
 			return nil
 		} else if err != nil {

@@ -49,6 +49,10 @@ func (s *Service) unstage(ctx context.Context, path string) error {
 // clearStaging is clearPath for a staging path, which has the mount m or none.
 func (s *Service) clearStaging(ctx context.Context, path string, m *mounted) error {
 	s.trims.remove(path)
+	if m != nil && m.disk.uuid != "" {
+		// A disk that does not answer is unmounted all the same.
+		_, _ = inTime(ctx, s, "ask "+m.disk.name, func() (bool, error) { return s.sysfs.deleteIfReplaced(m.disk) })
+	}
 	if m != nil && m.condition != foreign {
 		thaw(path, m.number)
 	}

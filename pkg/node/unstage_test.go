@@ -111,6 +111,8 @@ func TestFreezeOutlastsAPodWhileAnotherRemains(t *testing.T) {
 	v, _ := m.inUse("ext4")
 	require.NoError(t, v.Publish("b"))
 	thaw := m.freeze(v.TargetPath("a"))
+	m.restart(impatient)
+	v.RequireHealth(t, "b", "NotResponding")
 	require.NoError(t, v.Unpublish("b"))
 	thaw() // which fails for a file system that is not frozen
 }

@@ -33,7 +33,12 @@ func (s *Service) await(ctx context.Context, try func() error) error {
 
 // inTime stops waiting for a system call that nothing can interrupt. Later callers with that key join the one that hangs.
 func inTime[T any](ctx context.Context, s *Service, key string, call func() (T, error)) (T, error) {
-	waiting, cancel := context.WithTimeout(ctx, s.timeout)
+	return within(ctx, s, s.timeout, key, call)
+}
+
+// within is inTime with another limit than the service's.
+func within[T any](ctx context.Context, s *Service, limit time.Duration, key string, call func() (T, error)) (T, error) {
+	waiting, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
 	var none T
 	select {

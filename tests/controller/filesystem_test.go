@@ -68,6 +68,9 @@ func TestFormatOptionThatMkfsWouldRefuseMakesNoDisk(t *testing.T) {
 	} {
 		f.wantCode(f.try(holding(c.fsType, createRequest("a", map[string]string{c.key: c.value}))), codes.InvalidArgument, c.key)
 	}
+	small := createRequest("a", map[string]string{"inodesize": "2048"})
+	small.CapacityRange.RequiredBytes = 5 << 20
+	f.wantCode(f.try(small), codes.OutOfRange, "under 16 MiB")
 	f.wantDisks(0)
 }
 
@@ -80,6 +83,9 @@ func TestCopyIntoAClassOfAnotherFileSystemIsRefused(t *testing.T) {
 	f.wantDisks(2)
 	create(holding("xfs", restoreRequest("a", snapshot)))
 	create(holding("ext4", cloneRequest("b", ext3, nil)))
+	huge := holding("ext4", cloneRequest("c", ext3, nil))
+	huge.CapacityRange.RequiredBytes = 17 << 40
+	f.wantCode(f.try(huge), codes.OutOfRange, "this ext3 file system")
 }
 
 func TestSizeThatTheFileSystemCannotReachIsRefusedBeforeTheDiskGrows(t *testing.T) {

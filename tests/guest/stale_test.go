@@ -101,13 +101,54 @@ func TestOfflineDeviceIsReplaced(t *testing.T) {
 	})
 }
 
-func TestOfflineDeviceThatTheNodeHasStackedOnIsKept(t *testing.T) {
-	n, own := newNode(t), newDisk(t).plug(0, 0)
-	name := own.awaitName()
-	command(t, "dmsetup", "create", "root", "--noudevsync", "--table", "0 2048 linear /dev/"+name+" 0")
+func TestOfflineDeviceIsDeletedUnlessTheNodeUsesIt(t *testing.T) {
+	n, stacked, mounted, idle, dir := newNode(t), newDisk(t).plug(0, 0), newDisk(t).plug(0, 1), newDisk(t).plug(0, 2), t.TempDir()
+	command(t, "dmsetup", "create", "root", "--noudevsync", "--table", "0 2048 linear /dev/"+stacked.awaitName()+" 0")
 	defer command(t, "dmsetup", "remove", "root", "--noudevsync")
-	write(t, "/sys/block/"+name+"/device/state", "offline\n")
+	command(t, "mkfs.ext4", "-q", "/dev/"+mounted.awaitName())
+	command(t, "mount", "-t", "ext4", "/dev/"+mounted.kernelName(), dir)
+	defer command(t, "umount", dir)
+	for _, d := range []*disk{stacked, mounted, idle} {
+		write(t, "/sys/block/"+d.awaitName()+"/device/state", "offline\n")
+	}
+
 	fakekubelet.RequireRefusal(t, n.Volume(newDisk(t).uuid, "ext4").Stage(), codes.NotFound, "has appeared")
-	require.Equal(t, name, own.kernelName())
-	require.Len(t, glob("/sys/block/"+name+"/holders/*"), 1)
+
+	for d, want := range map[*disk]string{stacked: "offline\n", mounted: "offline\n", idle: "running\n"} {
+		state, err := os.ReadFile("/sys/block/" + d.kernelName() + "/device/state")
+		require.NoError(t, err)
+		require.Equal(t, want, string(state), d.name)
+	}
+}
+
+// A disk is taken from under its mount, the kernel misses that, and another volume's disk gets the slot.
+func TestOldMountLeavesTheNextDiskInItsSlotAlone(t *testing.T) {
+	bus := addDeafController(t)
+	for name, use := range map[string]func(*testing.T, *node, *fakekubelet.Volume, *disk){
+		"unstage": func(*testing.T, *node, *fakekubelet.Volume, *disk) {},
+		"health":  func(t *testing.T, _ *node, v *fakekubelet.Volume, _ *disk) { v.RequireHealth(t, "a", "DiskMissing") },
+		"trim": func(t *testing.T, n *node, _ *fakekubelet.Volume, old *disk) {
+			n.restart(t, "--trim-period=100ms")
+			old.awaitGone()
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			n, old, next := newNode(t), newDisk(t), newDisk(t)
+			kept := n.inUse(next.plug(0, 0), "ext4")
+			kept.TearDown(t, "a")
+			next.unplug()
+			next.awaitGone()
+			v := n.inUse(old.plug(bus, 0), "ext4")
+			old.unplug()
+			next.plug(bus, 0)
+
+			use(t, n, v, old)
+			v.TearDown(t, "a")
+
+			kept.SetUp(t, "b")
+			kept.RequireData(t, "b", next.name)
+			kept.TearDown(t, "b")
+			command(t, "e2fsck", "-fn", "/dev/"+next.kernelName())
+		})
+	}
 }

@@ -3,6 +3,7 @@ package ext
 import (
 	"errors"
 	"fmt"
+	"os/exec"
 
 	"github.com/vmdk-csi/vmdk-csi/pkg/node/internal/tool"
 )
@@ -12,15 +13,28 @@ var ErrUnsound = errors.New("its file system needs repair")
 
 // Check makes the repairs that need no judgement.
 func Check(device string) error {
-	if err := fsck(device, "-p"); err != nil {
+	if err := fsck(device); err != nil {
 		return fmt.Errorf("%w: %w", ErrUnsound, err)
 	}
 	return nil
 }
 
-func fsck(device, mode string) error {
+// harmlessRepairs is an e2fsck.conf. It adds two repairs to those of e2fsck -p, by their codes: clearing and remaking the
+// inode that holds the spare table, which is no file's. e2fsck -y would make them too, but also overwrite what it fails to read.
+const harmlessRepairs = `[problems]
+0x00002f = {
+preen_ok = true
+}
+0x000030 = {
+preen_ok = true
+}
+`
+
+func fsck(device string) error {
+	cmd := exec.Command("e2fsck", "-f", "-p", device)
+	cmd.Env = append(cmd.Environ(), "E2FSCK_CONFIG=/proc/self/fd/0")
 	const repaired = 1
-	if _, err := tool.Run("e2fsck", "-f", mode, device); tool.ExitCode(err) != repaired {
+	if _, err := tool.Feed(cmd, harmlessRepairs); tool.ExitCode(err) != repaired {
 		return err
 	}
 	return nil
@@ -44,7 +58,7 @@ func Grow(device string, diskBytes int64) error {
 // undone, and it aborts halfway in a small file system.
 func convertToMetaBG(device string, sb *Superblock) error {
 	commands := fmt.Sprintf("ssv first_meta_bg %d\nssv reserved_gdt_blocks 0\nfeature -resize_inode meta_bg\n", sb.tableBlocks(sb.blocks()))
-	output, err := tool.Feed(commands, "debugfs", "-w", "-f", "-", device)
+	output, err := tool.Feed(exec.Command("debugfs", "-w", "-f", "-", device), commands)
 	if err != nil {
 		return err
 	}
@@ -55,7 +69,7 @@ func convertToMetaBG(device string, sb *Superblock) error {
 		return fmt.Errorf("debugfs did not set meta_bg: %s", output)
 	}
 	// This frees the spare table.
-	return fsck(device, "-y")
+	return fsck(device)
 }
 
 // AddJournal makes a journal of the usual size.
@@ -74,7 +88,7 @@ func change(device string, work func(*Superblock) error) error {
 		return err
 	}
 	const damageLeft = 4
-	if err = fsck(device, "-p"); tool.ExitCode(err) > 0 && tool.ExitCode(err)&damageLeft != 0 {
+	if err = fsck(device); tool.ExitCode(err) > 0 && tool.ExitCode(err)&damageLeft != 0 {
 		return errors.Join(fmt.Errorf("%w: %w", ErrUnsound, err), forget(device))
 	}
 	var sb *Superblock

@@ -2,6 +2,7 @@ package ext_test
 
 import (
 	"errors"
+	"flag"
 	"fmt"
 	"os"
 	"os/exec"
@@ -17,6 +18,8 @@ import (
 )
 
 const mib = 1 << 20
+
+var density = flag.Int("crash-density", 2, "how close the crashes lie: 1000 tries every write")
 
 var precious = strings.Repeat("precious", 40000)
 
@@ -86,7 +89,7 @@ func TestChangeThatIsCutShortAnywhereIsUndone(t *testing.T) {
 		// Blocks are written with pwrite64, and the fields of the superblock with write.
 		for _, call := range []string{"pwrite64", "write"} {
 			crashes := 0
-			for n, finished := 1, false; !finished && !t.Failed(); n += 1 + n/2 {
+			for n, finished := 1, false; !finished && !t.Failed(); n += 1 + n / *density {
 				t.Run(fmt.Sprint(program, " at ", call, " ", n), func(t *testing.T) {
 					image := newImage(t, 8*mib, c.size, "-O", c.features)
 					crashed := crashIn(t, program, call, n, image)
@@ -125,6 +128,32 @@ func TestUndoLeavesAFileSystemThatWasMountedSince(t *testing.T) {
 	require.NoError(t, ext.Undo(crashed))
 	requireSound(t, crashed)
 	require.Zero(t, ext.Parse(head(t, crashed)).Room(64*mib))
+}
+
+func TestReadErrorsDuringUndoLoseNothing(t *testing.T) {
+	real, err := exec.LookPath("e2fsck")
+	require.NoError(t, err)
+	image := newImage(t, 8*mib, 64*mib)
+	crashed := crashIn(t, "resize2fs", "pwrite64", 2, image)
+	require.Error(t, ext.Grow(image, 64*mib))
+	for n := 1; n <= 16; n++ {
+		t.Run(fmt.Sprint("read ", n), func(t *testing.T) {
+			dir := t.TempDir()
+			disk := filepath.Join(dir, "disk")
+			run(t, "cp", crashed, disk)
+			// e2fsck tries pread64, and then read.
+			script := fmt.Sprintf(`#!/bin/sh
+/bin/rm "$0"
+exec strace -o /dev/null -P %s -e trace=pread64,read -e inject=pread64:error=EIO:when=%d..%d -e inject=read:error=EIO %s "$@"
+`, disk, n, n+1, real)
+			require.NoError(t, os.WriteFile(dir+"/e2fsck", []byte(script), 0o700))
+			t.Setenv("PATH", dir+":"+os.Getenv("PATH"))
+			if ext.Undo(disk) != nil {
+				require.NoError(t, ext.Undo(disk))
+			}
+			requireSound(t, disk)
+		})
+	}
 }
 
 func TestDamageThatNeedsJudgementIsNeverRepaired(t *testing.T) {

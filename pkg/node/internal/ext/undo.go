@@ -82,22 +82,17 @@ func undo(device string) error {
 		return err
 	}
 	before := parseSaved(sector)
-	var mode string
-	switch {
-	case before == nil:
+	if before == nil {
 		return nil
-	case before.step == checking && sb.torn():
-		mode = "-p"
-	case before.step == changing && sb.lastMount() == before.sb.lastMount():
-		// It was sound at that superblock, and nobody has mounted it since, so whatever e2fsck finds is the tools' doing.
-		mode = "-y"
-	default:
+	}
+	// A check has left nothing to undo but a torn superblock. Once someone has mounted the result of a change, it stands.
+	if before.step == checking && !sb.torn() || before.step == changing && sb.lastMount() != before.sb.lastMount() {
 		return forget(device)
 	}
 	if err := write(device, superblockOffset, before.sb[:]); err != nil {
 		return err
 	}
-	if err := fsck(device, mode); err != nil {
+	if err := fsck(device); err != nil {
 		return err
 	}
 	return forget(device)

@@ -11,11 +11,12 @@ import (
 )
 
 // Run runs a program to its end, even if the caller has given up: the retry then finds the work done.
-func Run(program string, args ...string) (string, error) { return Feed("", program, args...) }
+func Run(program string, args ...string) (string, error) {
+	return Feed(exec.Command(program, args...), "")
+}
 
-// Feed is Run with text on the program's standard input.
-func Feed(input, program string, args ...string) (string, error) {
-	cmd := exec.Command(program, args...)
+// Feed is Run for a command that has been prepared, with text on its standard input.
+func Feed(cmd *exec.Cmd, input string) (string, error) {
 	if input != "" {
 		cmd.Stdin = strings.NewReader(input)
 	}
@@ -26,7 +27,7 @@ func Feed(input, program string, args ...string) (string, error) {
 	output, err := cmd.CombinedOutput()
 	if err != nil {
 		const keep = 1000
-		return "", fmt.Errorf("%s failed (%w): %s", program, err, strings.TrimSpace(string(output[max(len(output)-keep, 0):])))
+		return "", fmt.Errorf("%s failed (%w): %s", cmd.Args[0], err, strings.TrimSpace(string(output[max(len(output)-keep, 0):])))
 	}
 	return string(output), nil
 }
