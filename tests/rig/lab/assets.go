@@ -42,7 +42,7 @@ type Assets struct {
 
 // Prepare installs and builds what a lab needs. The environment variable TOOLS names the directory of
 // the sidecars, and LAB_CACHE that of downloads and images. Only what is missing or changed is made.
-func Prepare(ctx context.Context) (*Assets, error) {
+func Prepare(ctx context.Context, extra ...Image) (*Assets, error) {
 	if os.Geteuid() != 0 {
 		return nil, errors.New("the lab needs root, for its namespaces, cgroups and loop devices")
 	}
@@ -90,7 +90,7 @@ func Prepare(ctx context.Context) (*Assets, error) {
 		return nil, err
 	}
 	a.Driver = filepath.Join(built, "vmdk-csi")
-	return a, a.prepareImages(ctx, sidecarFiles, a.Driver, filepath.Join(built, "workload"))
+	return a, a.prepareImages(ctx, sidecarFiles, a.Driver, filepath.Join(built, "workload"), extra)
 }
 
 func (a *Assets) installTool(ctx context.Context, pkg string) (string, error) {

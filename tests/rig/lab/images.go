@@ -26,30 +26,31 @@ const (
 	baseImage     = "localhost/debian:" + debianSuite
 	debianSuite   = "trixie"
 
-	busyboxDockerfile = "FROM scratch\nCOPY bin /bin/\nRUN [\"/bin/busybox\", \"--install\", \"-s\", \"/bin\"]\nENV PATH=/bin\n"
+	// BusyboxDockerfile makes an image of the files under bin in its context, one of which is a static busybox.
+	BusyboxDockerfile = "FROM scratch\nCOPY bin /bin/\nRUN [\"/bin/busybox\", \"--install\", \"-s\", \"/bin\"]\nENV PATH=/bin\n"
 )
 
-// An image is a Dockerfile with its build context.
-type image struct {
-	name       string
-	dockerfile string
-	// files maps each path in the context to the file that goes there.
-	files map[string]string
-	// needsBase passes a locally made Debian as the build argument BASE.
-	needsBase bool
+// An Image is a Dockerfile with its build context.
+type Image struct {
+	Name       string
+	Dockerfile string
+	// Files maps each path in the context to the file that goes there.
+	Files map[string]string
+	// NeedsBase passes a locally made Debian as the build argument BASE.
+	NeedsBase bool
 }
 
-func (a *Assets) prepareImages(ctx context.Context, sidecarFiles []string, driver, workload string) error {
+func (a *Assets) prepareImages(ctx context.Context, sidecarFiles []string, driver, workload string, extra []Image) error {
 	busybox, err := exec.LookPath("busybox")
 	if err != nil {
 		return err
 	}
-	stable := []image{{
-		name:       sandboxImage,
-		dockerfile: "FROM scratch\nCOPY busybox /\nENTRYPOINT [\"/busybox\", \"sleep\", \"2147483647\"]\n",
-		files:      map[string]string{"busybox": busybox},
+	stable := []Image{{
+		Name:       sandboxImage,
+		Dockerfile: "FROM scratch\nCOPY busybox /\nENTRYPOINT [\"/busybox\", \"sleep\", \"2147483647\"]\n",
+		Files:      map[string]string{"busybox": busybox},
 	}, {
-		name: examplesImage, dockerfile: busyboxDockerfile, files: map[string]string{"bin/busybox": busybox},
+		Name: examplesImage, Dockerfile: BusyboxDockerfile, Files: map[string]string{"bin/busybox": busybox},
 	}}
 	for _, file := range sidecarFiles {
 		info, err := buildinfo.ReadFile(file)
@@ -58,22 +59,22 @@ func (a *Assets) prepareImages(ctx context.Context, sidecarFiles []string, drive
 		}
 		// Each takes the name of its released image, so the manifests run only if they ask for the version in tools/go.mod.
 		name := filepath.Base(file)
-		stable = append(stable, image{
-			name:       fmt.Sprintf("registry.k8s.io/sig-storage/%s:%s", name, info.Main.Version),
-			dockerfile: fmt.Sprintf("FROM scratch\nCOPY %[1]s /\nENTRYPOINT [\"/%[1]s\"]\n", name),
-			files:      map[string]string{name: file},
+		stable = append(stable, Image{
+			Name:       fmt.Sprintf("registry.k8s.io/sig-storage/%s:%s", name, info.Main.Version),
+			Dockerfile: fmt.Sprintf("FROM scratch\nCOPY %[1]s /\nENTRYPOINT [\"/%[1]s\"]\n", name),
+			Files:      map[string]string{name: file},
 		})
 	}
 	dockerfile, err := os.ReadFile(filepath.Join(a.Repository, "Dockerfile"))
 	if err != nil {
 		return err
 	}
-	workloadImage := image{
-		name:       WorkloadImage,
-		dockerfile: busyboxDockerfile + "ENTRYPOINT [\"/bin/workload\"]\n",
-		files:      map[string]string{"bin/busybox": busybox, "bin/workload": workload},
+	workloadImage := Image{
+		Name:       WorkloadImage,
+		Dockerfile: BusyboxDockerfile + "ENTRYPOINT [\"/bin/workload\"]\n",
+		Files:      map[string]string{"bin/busybox": busybox, "bin/workload": workload},
 	}
-	driverImage := image{name: DriverImage, dockerfile: string(dockerfile), files: map[string]string{"bin/vmdk-csi": driver}, needsBase: true}
+	driverImage := Image{Name: DriverImage, Dockerfile: string(dockerfile), Files: map[string]string{"bin/vmdk-csi": driver}, NeedsBase: true}
 
 	cache, unlock, err := lockCache()
 	if err != nil {
@@ -82,7 +83,12 @@ func (a *Assets) prepareImages(ctx context.Context, sidecarFiles []string, drive
 	defer unlock()
 	parent := ""
 	// A change rebuilds its store and those after it, so what changes most comes last.
-	for _, images := range [][]image{stable, {workloadImage}, {driverImage}} {
+	stores := [][]Image{stable, {workloadImage}, {driverImage}}
+	if len(extra) > 0 {
+		// These come after even the driver's, so that labs with and without them share the other stores.
+		stores = append(stores, extra)
+	}
+	for _, images := range stores {
 		if parent, err = ensureStore(ctx, cache, parent, images); err != nil {
 			return err
 		}
@@ -92,22 +98,22 @@ func (a *Assets) prepareImages(ctx context.Context, sidecarFiles []string, drive
 }
 
 // build writes the image to the file archive.
-func (i image) build(ctx context.Context, cache, archive string) error {
-	progress("Building the image %s", i.name)
+func (i Image) build(ctx context.Context, cache, archive string) error {
+	progress("Building the image %s", i.Name)
 	dir, err := os.MkdirTemp(filepath.Dir(archive), "context")
 	if err != nil {
 		return err
 	}
-	if err := writeFiles(dir, map[string]string{"Dockerfile": i.dockerfile}); err != nil {
+	if err := writeFiles(dir, map[string]string{"Dockerfile": i.Dockerfile}); err != nil {
 		return err
 	}
-	for name, file := range i.files {
+	for name, file := range i.Files {
 		if err := run(ctx, "install", "-D", file, filepath.Join(dir, name)); err != nil {
 			return err
 		}
 	}
-	args := []string{"bud", "--isolation=chroot", "--pull-never", "--tag=" + i.name}
-	if i.needsBase {
+	args := []string{"bud", "--isolation=chroot", "--pull-never", "--tag=" + i.Name}
+	if i.NeedsBase {
 		if err := ensureBase(ctx, cache, dir); err != nil {
 			return err
 		}
@@ -120,7 +126,7 @@ func (i image) build(ctx context.Context, cache, archive string) error {
 	if err := buildah(ctx, cache, "rmi", "--prune"); err != nil {
 		return err
 	}
-	return buildah(ctx, cache, "push", "--disable-compression", i.name, "docker-archive:"+archive+":"+i.name)
+	return buildah(ctx, cache, "push", "--disable-compression", i.Name, "docker-archive:"+archive+":"+i.Name)
 }
 
 // ensureBase makes the Debian image that stands in for the Dockerfile's base, which would need a registry.

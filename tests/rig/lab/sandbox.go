@@ -44,19 +44,19 @@ type Sandbox struct {
 
 // RunSandboxed runs this program again, with the same arguments, inside a new sandbox, where its own call of
 // RunSandboxed runs body. It returns the exit code. The name is that of the sandbox's directory in .lab.
+// Every node there holds the extra images too.
 //
 // The end of body, or of either process by any means, kills everything in the sandbox. A third process
 // waits for that and removes what the kernel does not: the cgroups, the loop devices and the directory.
-func RunSandboxed(ctx context.Context, name string, body func(*Sandbox) int) (int, error) {
-	role := os.Getenv(roleVariable)
-	if role == "" {
-		return launch(ctx, name)
+func RunSandboxed(ctx context.Context, name string, body func(*Sandbox) int, extra ...Image) (int, error) {
+	if IsLauncher() {
+		return launch(ctx, name, extra)
 	}
 	s := &Sandbox{}
 	if err := json.Unmarshal([]byte(os.Getenv(sandboxVariable)), s); err != nil {
 		return 1, fmt.Errorf("read %s: %w", sandboxVariable, err)
 	}
-	if role == roleJanitor {
+	if os.Getenv(roleVariable) == roleJanitor {
 		_, _ = io.Copy(io.Discard, os.Stdin)
 		return 0, sweep(ctx, s.Dir)
 	}
@@ -65,6 +65,10 @@ func RunSandboxed(ctx context.Context, name string, body func(*Sandbox) int) (in
 	}
 	return body(s), nil
 }
+
+// IsLauncher tells the process that the user started from the copies of it that RunSandboxed starts.
+// Only the launcher has both the host's network and the last word.
+func IsLauncher() bool { return os.Getenv(roleVariable) == "" }
 
 // SandboxDir returns the directory of the sandbox with that name.
 func SandboxDir(name string) (string, error) {
@@ -86,12 +90,12 @@ func marker(dir string) string {
 	return fmt.Sprintf("vmdk-lab-%x", sum[:6])
 }
 
-func launch(ctx context.Context, name string) (code int, err error) {
+func launch(ctx context.Context, name string, extra []Image) (code int, err error) {
 	s := &Sandbox{}
 	if s.Dir, err = SandboxDir(name); err != nil {
 		return 1, err
 	}
-	if s.Assets, err = Prepare(ctx); err != nil {
+	if s.Assets, err = Prepare(ctx, extra...); err != nil {
 		return 1, err
 	}
 	for _, store := range s.Assets.Stores {

@@ -23,7 +23,7 @@ import (
 const blobPattern = "io.containerd.content.v1.content/blobs/sha256/*"
 
 // ensureStore returns a store with the images of parent, if there is one, and the given ones.
-func ensureStore(ctx context.Context, cache, parent string, images []image) (string, error) {
+func ensureStore(ctx context.Context, cache, parent string, images []Image) (string, error) {
 	key, err := storeKey(parent, images)
 	if err != nil {
 		return "", err
@@ -59,7 +59,7 @@ func ensureStore(ctx context.Context, cache, parent string, images []image) (str
 	return store, os.Rename(root, store)
 }
 
-func storeKey(parent string, images []image) (string, error) {
+func storeKey(parent string, images []Image) (string, error) {
 	version, err := child.Output(exec.Command("containerd", "--version"))
 	if err != nil {
 		return "", err
@@ -75,9 +75,9 @@ func storeKey(parent string, images []image) (string, error) {
 		_, _ = fmt.Fprintln(hash, blobs)
 	}
 	for _, image := range images {
-		_, _ = fmt.Fprintln(hash, image.name, image.dockerfile)
-		for _, name := range slices.Sorted(maps.Keys(image.files)) {
-			f, err := os.Open(image.files[name])
+		_, _ = fmt.Fprintln(hash, image.Name, image.Dockerfile)
+		for _, name := range slices.Sorted(maps.Keys(image.Files)) {
+			f, err := os.Open(image.Files[name])
 			if err != nil {
 				return "", err
 			}
