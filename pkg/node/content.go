@@ -71,6 +71,14 @@ type superblock struct {
 	unfinished  bool // mkfs.xfs did not get to its end
 }
 
+// knownSuperblock is readSuperblock without a second trip to the disk.
+func knownSuperblock(dev *device) (superblock, error) {
+	if dev.superblock != nil {
+		return *dev.superblock, nil
+	}
+	return readSuperblock(dev)
+}
+
 func readSuperblock(dev *device) (sb superblock, err error) {
 	err = dev.read(0, blockSize, func(head []byte) {
 		if string(head[:4]) != "XFSB" {
@@ -81,6 +89,9 @@ func readSuperblock(dev *device) (sb superblock, err error) {
 		be := binary.BigEndian
 		sb = superblock{xfsBytes: int64(be.Uint32(head[4:])) * int64(be.Uint64(head[8:])), unfinished: head[126] != 0}
 	})
+	if dev.superblock = nil; err == nil {
+		dev.superblock = &sb
+	}
 	return sb, err
 }
 

@@ -20,6 +20,8 @@ type device struct {
 	disk
 	sysfs sysfs
 	file  *os.File
+	// superblock is the last that was read, and nil once a tool may have changed it.
+	superblock *superblock
 }
 
 const refreshInterval = 2 * time.Second

@@ -33,7 +33,7 @@ func (s *Service) formatIfBlank(dev *device, v volume) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	sb, err := readSuperblock(dev)
+	sb, err := knownSuperblock(dev)
 	if err != nil {
 		return "", err
 	}

@@ -15,7 +15,7 @@ import (
 
 // growMounted makes a file system fill its disk. The kernel does the work, in its journal, so a crash harms nothing.
 func growMounted(dev *device, path string) error {
-	sb, err := readSuperblock(dev)
+	sb, err := knownSuperblock(dev)
 	if err != nil {
 		return err
 	}
@@ -58,6 +58,7 @@ func undoInterrupted(dev *device, v volume) error {
 	if v.readOnly() {
 		return status.Error(codes.FailedPrecondition, "a crash has cut the growth of its file system short, which cannot be undone read-only; mount it writable once")
 	}
+	dev.superblock = nil
 	return refuseUnsound(dev, ext.Undo(dev.path()))
 }
 
@@ -65,7 +66,7 @@ func undoInterrupted(dev *device, v volume) error {
 // grow safely once mounted, and adds a missing journal. It fails only if the file system is not fit to mount.
 func (s *Service) tendUnmountedExt(dev *device, path string) error {
 	s.ungrown.set(dev.uuid, nil)
-	sb, err := readSuperblock(dev)
+	sb, err := knownSuperblock(dev)
 	if err != nil || sb.ext == nil {
 		return err
 	}

@@ -42,6 +42,7 @@ func mkfs(dev *device, v volume, fsType string, size int64, mark formatMark) err
 	if err := dev.write(mark.offset, mark.block); err != nil {
 		return fmt.Errorf("marking the blank disk: %w", err)
 	}
+	dev.superblock = nil
 	_, err = tool.Run("mkfs."+fsType, append(args, dev.path())...)
 	return err
 }
