@@ -30,11 +30,11 @@ func run(t *testing.T, program string, args ...string) string {
 	return output
 }
 
-// newImage makes a file system with one file, on a disk that has grown since.
-func newImage(t *testing.T, made, now int64, mkfsArguments ...string) string {
+// newImage makes a file system of 8 MiB with one file, on a disk that has grown since.
+func newImage(t *testing.T, now int64, mkfsArguments ...string) string {
 	asroot.RequirePrograms(t, "strace", "debugfs")
 	files, image := t.TempDir(), filepath.Join(t.TempDir(), "disk")
-	require.NoError(t, errors.Join(os.WriteFile(files+"/data", []byte(precious), 0o600), os.WriteFile(image, nil, 0o600), os.Truncate(image, made)))
+	require.NoError(t, errors.Join(os.WriteFile(files+"/data", []byte(precious), 0o600), os.WriteFile(image, nil, 0o600), os.Truncate(image, 8*mib)))
 	run(t, "mkfs.ext4", append(mkfsArguments, "-q", "-b", "4096", "-d", files, image)...)
 	require.NoError(t, os.Truncate(image, now))
 	return image
@@ -91,7 +91,7 @@ func TestChangeThatIsCutShortAnywhereIsUndone(t *testing.T) {
 			crashes := 0
 			for n, finished := 1, false; !finished && !t.Failed(); n += 1 + n / *density {
 				t.Run(fmt.Sprint(program, " at ", call, " ", n), func(t *testing.T) {
-					image := newImage(t, 8*mib, c.size, "-O", c.features)
+					image := newImage(t, c.size, "-O", c.features)
 					crashed := crashIn(t, program, call, n, image)
 					err := c.change(image)
 					require.NotErrorIs(t, err, ext.ErrUnsound)
@@ -117,7 +117,7 @@ func TestChangeThatIsCutShortAnywhereIsUndone(t *testing.T) {
 }
 
 func TestUndoLeavesAFileSystemThatWasMountedSince(t *testing.T) {
-	image := newImage(t, 8*mib, 64*mib)
+	image := newImage(t, 64*mib)
 	crashed := crashIn(t, "resize2fs", "pwrite64", 2, image)
 	require.Error(t, ext.Grow(image, 64*mib))
 	// An operator has finished the job, and mounted it.
@@ -133,7 +133,7 @@ func TestUndoLeavesAFileSystemThatWasMountedSince(t *testing.T) {
 func TestReadErrorsDuringUndoLoseNothing(t *testing.T) {
 	real, err := exec.LookPath("e2fsck")
 	require.NoError(t, err)
-	image := newImage(t, 8*mib, 64*mib)
+	image := newImage(t, 64*mib)
 	crashed := crashIn(t, "resize2fs", "pwrite64", 2, image)
 	require.Error(t, ext.Grow(image, 64*mib))
 	for n := 1; n <= 16; n++ {
@@ -157,7 +157,7 @@ exec strace -o /dev/null -P %s -e trace=pread64,read -e inject=pread64:error=EIO
 }
 
 func TestDamageThatNeedsJudgementIsNeverRepaired(t *testing.T) {
-	image := newImage(t, 8*mib, 64*mib)
+	image := newImage(t, 64*mib)
 	run(t, "debugfs", "-w", "-R", "unlink data", image)
 	require.ErrorIs(t, ext.Grow(image, 64*mib), ext.ErrUnsound)
 	require.NoError(t, ext.Undo(image))
@@ -165,7 +165,7 @@ func TestDamageThatNeedsJudgementIsNeverRepaired(t *testing.T) {
 }
 
 func TestBootLoaderIsNotOverwritten(t *testing.T) {
-	image := newImage(t, 8*mib, 64*mib)
+	image := newImage(t, 64*mib)
 	file, err := os.OpenFile(image, os.O_WRONLY, 0)
 	require.NoError(t, err)
 	_, err = file.WriteAt([]byte("code"), 600)
