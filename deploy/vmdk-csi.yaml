@@ -75,6 +75,10 @@ rules:
   - apiGroups: [""]
     resources: [nodes]
     verbs: [patch]
+  # Failover: the opt-ins and opt-outs on Namespaces.
+  - apiGroups: [""]
+    resources: [namespaces]
+    verbs: [list, watch]
   # Failover: releasing a fenced pod and its volumes. A dry run finishes the fences that it finds.
   - apiGroups: [""]
     resources: [nodes/status, pods/status]
@@ -379,6 +383,7 @@ spec:
             - --failover=true
             - --unresponsive-node=detach
             - --power-off-delay=30s
+            - --reboot-interval=1h
             - --leader-election-lease-duration=10s
             - --leader-election-renew-deadline=7s
             - --leader-election-retry-period=1s

@@ -27,10 +27,13 @@ failover:
   enabled: true
   # Only report what failover would do.
   dryRun: false
-  # For a running VM whose node is Not Ready: detach, power-off or wait.
+  # For a running VM whose node is Not Ready: detach, power-off, reboot or wait.
+  # The Node label csi.vmdk.dev/unresponsive-node overrides it.
   unresponsiveNode: detach
-  # How long power-off waits after the node turns Not Ready.
+  # How long power-off and reboot wait after the node turns Not Ready.
   powerOffDelay: 30s
+  # A node that hangs again sooner than this after a reboot stays off.
+  rebootInterval: 1h
 
 # For the driver and its sidecars. The standby waits out a lost leader's leaseDuration, unless vCenter shows that its VM is off.
 leaderElection:

@@ -85,7 +85,9 @@ func trimPod(p *corev1.Pod) *corev1.Pod {
 }
 
 func trimVolume(pv *corev1.PersistentVolume) *corev1.PersistentVolume {
-	kept := &corev1.PersistentVolume{ObjectMeta: trimMeta(pv.ObjectMeta), Spec: corev1.PersistentVolumeSpec{NodeAffinity: pv.Spec.NodeAffinity}}
+	kept := &corev1.PersistentVolume{ObjectMeta: trimMeta(pv.ObjectMeta), Spec: corev1.PersistentVolumeSpec{
+		NodeAffinity: pv.Spec.NodeAffinity, StorageClassName: pv.Spec.StorageClassName,
+	}}
 	if csi := pv.Spec.CSI; csi != nil {
 		kept.Spec.CSI = &corev1.CSIPersistentVolumeSource{Driver: csi.Driver, VolumeHandle: csi.VolumeHandle}
 		if mode := pv.Spec.VolumeMode; mode == nil || *mode != corev1.PersistentVolumeBlock {

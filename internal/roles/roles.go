@@ -14,6 +14,7 @@ const (
 	EditDevice         = "VirtualMachine.Config.EditDevice"
 	Settings           = "VirtualMachine.Config.Settings"
 	PowerOff           = "VirtualMachine.Interact.PowerOff"
+	PowerOn            = "VirtualMachine.Interact.PowerOn"
 	AddEncryptedDisk   = "Cryptographer.AddDisk"
 )
 
@@ -64,6 +65,7 @@ func Privileges() []Privilege {
 		{EditDevice, VM, Useful, "grow attached disks"},
 		{Settings, VM, Useful, "send a disk's storage policy with its attach"},
 		{PowerOff, VM, OnDemand, "power unresponsive nodes off"},
+		{PowerOn, VM, OnDemand, "power them on again"},
 		{AddEncryptedDisk, VM, OnDemand, "attach encrypted disks"},
 	}
 }

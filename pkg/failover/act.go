@@ -1,6 +1,7 @@
 package failover
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -26,7 +27,16 @@ func (t *term) act(ctx context.Context, v view, d decision.Decision, m *nodeStat
 		return t.deletePods(ctx, f, d.Pods, m), nil
 	case decision.StepPowerOff:
 		did = fmt.Sprintf("powered off the VM, since the node has been Not Ready since %s", f.NotReadySince.UTC().Format(time.RFC3339))
+		if cmp.Or(f.Mode, t.options.Policy.Unresponsive) == Reboot && !f.Reboot.UnderWay {
+			did += fmt.Sprintf("; it stays off, since its last reboot was at %s, less than --reboot-interval ago", f.Reboot.At.UTC().Format(time.RFC3339))
+		}
 		err = t.powerOff(ctx, v, d, m)
+	case decision.StepBeginReboot:
+		did, err = "the VM will be powered off, and on again once its pods have moved", t.writeReboot(ctx, v, &f.NodeID)
+	case decision.StepPowerOn:
+		did, err = "powered the VM on again", t.powerOn(ctx, v, d, m)
+	case decision.StepEndReboot:
+		did, err = f.Detail+"; failover has no more to do with its power", t.writeReboot(ctx, v, nil)
 	case decision.StepMarkUnreachable:
 		did = f.Detail + "; if it leaves the inventory now, that will not prove it gone"
 		err = t.mark(ctx, v, d.Volumes, map[string]*string{UnreachableAnnotation: &f.NodeID, decision.VMOffAnnotation: nil})

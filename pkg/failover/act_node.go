@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"slices"
 	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -50,6 +51,12 @@ func (t *term) writeFence(ctx context.Context, node *corev1.Node, r decision.Fen
 		return err
 	}
 	return t.patchNode(ctx, node, map[string]*string{FenceAnnotation: new(string(body))}, taints)
+}
+
+// writeReboot begins the reboot of a VM, or ends it for nil.
+func (t *term) writeReboot(ctx context.Context, v view, nodeID *string) error {
+	at := v.facts.Now.UTC().Format(time.RFC3339)
+	return t.patchNode(ctx, v.node, map[string]*string{decision.RebootingAnnotation: nodeID, decision.RebootedAtAnnotation: &at}, v.node.Spec.Taints)
 }
 
 func (t *term) releaseVolumes(ctx context.Context, node *corev1.Node, volumes []string) error {

@@ -29,6 +29,17 @@ func (t *term) powerOff(ctx context.Context, v view, d decision.Decision, m *nod
 	return err
 }
 
+func (t *term) powerOn(ctx context.Context, v view, d decision.Decision, m *nodeState) error {
+	// The method is not in VCenter, which others may have implemented without it.
+	vc, able := t.vc.(interface {
+		PowerOn(ctx context.Context, nodeID string) error
+	})
+	if !able {
+		return errors.New("this program's vCenter client cannot power a VM on")
+	}
+	return vc.PowerOn(lastcheck.With(ctx, t.lastCheck(v, d, m)), v.facts.NodeID)
+}
+
 // removal is one request to take disks off a VM.
 type removal struct {
 	volumes []string

@@ -13,6 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/informers"
+	"k8s.io/client-go/kubernetes"
 	corelisters "k8s.io/client-go/listers/core/v1"
 	storagelisters "k8s.io/client-go/listers/storage/v1"
 	"k8s.io/client-go/tools/cache"
@@ -38,24 +39,33 @@ type caches struct {
 	volumes  corelisters.PersistentVolumeLister
 	csiNodes storagelisters.CSINodeLister
 	drivers  storagelisters.CSIDriverLister
+	classes  storagelisters.StorageClassLister
+
+	namespaces *namespaces
 
 	nodeIndex, csiNodeIndex, podIndex, attachmentIndex cache.Indexer
 
 	informers []cache.SharedIndexInformer
 }
 
-func newCaches(factory informers.SharedInformerFactory, driver string) (*caches, error) {
+func newCaches(kube kubernetes.Interface, factory informers.SharedInformerFactory, driver string) (*caches, error) {
+	namespaces, err := newNamespaces(kube)
+	if err != nil {
+		return nil, err
+	}
 	core, storage := factory.Core().V1(), factory.Storage().V1()
 	nodes, csiNodes := core.Nodes().Informer(), storage.CSINodes().Informer()
 	pods, attachments := core.Pods().Informer(), storage.VolumeAttachments().Informer()
 	claims, volumes := core.PersistentVolumeClaims().Informer(), core.PersistentVolumes().Informer()
 	c := &caches{
-		driver: driver,
-		nodes:  core.Nodes().Lister(), claims: core.PersistentVolumeClaims().Lister(), volumes: core.PersistentVolumes().Lister(),
+		driver: driver, namespaces: namespaces, classes: storage.StorageClasses().Lister(),
+		nodes: core.Nodes().Lister(), claims: core.PersistentVolumeClaims().Lister(), volumes: core.PersistentVolumes().Lister(),
 		csiNodes: storage.CSINodes().Lister(), drivers: storage.CSIDrivers().Lister(),
 		nodeIndex: nodes.GetIndexer(), csiNodeIndex: csiNodes.GetIndexer(),
 		podIndex: pods.GetIndexer(), attachmentIndex: attachments.GetIndexer(),
-		informers: []cache.SharedIndexInformer{nodes, csiNodes, pods, attachments, claims, volumes, storage.CSIDrivers().Informer()},
+		informers: []cache.SharedIndexInformer{
+			nodes, csiNodes, pods, attachments, claims, volumes, storage.CSIDrivers().Informer(), storage.StorageClasses().Informer(),
+		},
 	}
 	attachmentKey := func(key func(*storagev1.VolumeAttachment) string) cache.IndexFunc {
 		return index(func(va *storagev1.VolumeAttachment) string {

@@ -34,7 +34,7 @@ import (
 )
 
 // VCenter is the part of vsphere.Client that failover uses. The client needs the Controller as its
-// Guard, so it is given to Run and not to New.
+// Guard, so it is given to Run and not to New. The mode Reboot also needs the Client's PowerOn.
 type VCenter interface {
 	VM(ctx context.Context, nodeID string) (vsphere.VM, error)
 	CurrentVM(ctx context.Context, nodeID string, volumeIDs ...string) (vsphere.VM, error)
@@ -72,8 +72,11 @@ type Controller struct {
 
 // New registers its informers with factory, which the caller starts afterwards.
 func New(kube kubernetes.Interface, factory informers.SharedInformerFactory, o Options) (*Controller, error) {
-	if m := o.Policy.Unresponsive; m != Detach && m != PowerOff && m != Wait {
-		return nil, fmt.Errorf("--unresponsive-node is %q; use %s, %s or %s", m, Detach, PowerOff, Wait)
+	if m := o.Policy.Unresponsive; !m.Valid() {
+		return nil, fmt.Errorf("--unresponsive-node is %q; use %s", m, decision.Modes)
+	}
+	if o.Policy.RebootInterval < 0 {
+		return nil, fmt.Errorf("--reboot-interval is %s; it cannot be negative", o.Policy.RebootInterval)
 	}
 	if o.Policy.PowerOffDelay < 0 {
 		return nil, fmt.Errorf("--power-off-delay is %s; it cannot be negative", o.Policy.PowerOffDelay)
@@ -87,7 +90,7 @@ func New(kube kubernetes.Interface, factory informers.SharedInformerFactory, o O
 	if c.election, err = cluster.NewElection(kube, LeaseName(o.DriverName), cluster.ElectionOptions(o.Election)); err != nil {
 		return nil, fmt.Errorf("leader election: %w", err)
 	}
-	if c.caches, err = newCaches(factory, o.DriverName); err != nil {
+	if c.caches, err = newCaches(kube, factory, o.DriverName); err != nil {
 		return nil, err
 	}
 	if c.metrics, err = newMetrics(o.Metrics, c.caches.paused); err != nil {
@@ -110,6 +113,11 @@ func LeaseName(driverName string) string {
 
 // Run blocks until ctx ends. A replica that loses the Lease campaigns again, since it still serves CSI calls.
 func (c *Controller) Run(ctx context.Context, vc VCenter) error {
+	var background sync.WaitGroup
+	defer background.Wait()
+	if c.options.Policy.Enabled {
+		background.Go(func() { c.caches.namespaces.informer.RunWithContext(ctx) })
+	}
 	if !cache.WaitForCacheSync(ctx.Done(), c.caches.synced) {
 		return nil
 	}

@@ -122,13 +122,14 @@ func (t *term) readNode(f *decision.Facts, node *corev1.Node) {
 	ready := readiness(node)
 	f.Ready, f.Silent = ready.Status == corev1.ConditionTrue, ready.Status == corev1.ConditionUnknown
 	f.NotReadySince, f.LastReport = ready.LastTransitionTime.Time, ready.LastHeartbeatTime.Time
-	f.OptedOut = node.Labels[SettingKey] == "false"
+	f.OptedOut, f.Mode = node.Labels[SettingKey] == "false", Mode(node.Labels[ModeLabel])
 	f.Fence, _ = decision.ReadFence(node) // a damaged record is empty, and so gets removed
 	f.Cordoned, f.OutOfService = decision.HasFencedTaints(node), decision.OutOfServiceOwner(node, f.Fence)
 	if f.NodeID == "" {
 		f.NodeID = recordedID(node)
 	}
 	f.MarkedUnreachable = f.NodeID != "" && node.Annotations[UnreachableAnnotation] == f.NodeID
+	f.Reboot = decision.ReadReboot(node, f.NodeID)
 	f.InUse = sets.New[string]()
 	for _, name := range node.Status.VolumesInUse {
 		if id, ok := strings.CutPrefix(string(name), string(t.inUseName(""))); ok {

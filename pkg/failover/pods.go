@@ -26,6 +26,7 @@ func (c *caches) podsOn(node string) (live, failed []decision.Pod) {
 		case !p.FailedAt.IsZero():
 			failed = append(failed, p)
 		case len(p.Volumes) > 0 && object.Status.Phase != corev1.PodSucceeded && object.Status.Phase != corev1.PodFailed:
+			c.choose(&p, object)
 			live = append(live, p)
 		}
 	}
@@ -58,8 +59,6 @@ func describePod(p *corev1.Pod, volumeID func(namespace, claim string) string) d
 	d := decision.Pod{
 		Namespace: p.Namespace, Name: p.Name, UID: p.UID, Version: p.ResourceVersion, Created: p.CreationTimestamp.Time,
 		Uncounted: slices.Contains(p.Finalizers, batchv1.JobTrackingFinalizer),
-		OptIn:     p.Annotations[SettingKey] == "true",
-		OptOut:    p.Annotations[SettingKey] == "false",
 		StaysPut: slices.ContainsFunc(p.Spec.Tolerations, func(t corev1.Toleration) bool {
 			return t.TolerationSeconds == nil && decision.Tolerates(t, decision.OutOfServiceTaint)
 		}),

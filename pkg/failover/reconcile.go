@@ -18,7 +18,7 @@ import (
 const (
 	// Enough for all the nodes of a lost rack to wait for vCenter side by side.
 	leaderWorkers = 64
-	// A pass needs seven steps. More means that another writer keeps changing the Node.
+	// A pass needs up to ten steps. More means that another writer keeps changing the Node.
 	maxSteps = 20
 )
 
@@ -121,7 +121,7 @@ func (t *term) takeSteps(ctx context.Context, v view, m *nodeState) (view, decis
 // schedule covers the changes that no watch reports: time, a Lease, other nodes, a VM snapshot.
 func (t *term) schedule(v view, d decision.Decision, m *nodeState) {
 	f := v.facts
-	if len(d.Holds)+len(f.Failed) == 0 && f.Fence == nil && m.removal == nil {
+	if len(d.Holds)+len(f.Failed) == 0 && f.Fence == nil && !f.Reboot.UnderWay && m.removal == nil {
 		if f.Deleted {
 			t.mu.Lock()
 			delete(t.states, v.name)

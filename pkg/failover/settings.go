@@ -12,6 +12,7 @@ type Mode = decision.Mode
 const (
 	Detach   = decision.Detach
 	PowerOff = decision.PowerOff
+	Reboot   = decision.Reboot
 	Wait     = decision.Wait
 )
 
@@ -22,7 +23,9 @@ const (
 	FencedTaint = decision.FencedTaint
 	// UnreachableAnnotation on a Node and its VolumeAttachments names a VM that was last seen on a lost host.
 	UnreachableAnnotation = decision.UnreachableAnnotation
-	// SettingKey is the Node label ("false"), the pod annotation ("true" or "false") and the
-	// CSIDriver annotation ("paused") that steer failover.
+	// SettingKey is the Node label ("false"), the annotation of a pod, a Namespace or a StorageClass
+	// ("true" or "false") and the CSIDriver annotation ("paused") that steer failover.
 	SettingKey = decision.SettingKey
+	// ModeLabel on a Node gives it another Mode than the Policy's.
+	ModeLabel = decision.ModeLabel
 )

@@ -52,3 +52,8 @@ func (c *Client) CurrentVM(ctx context.Context, nodeID string, volumeIDs ...stri
 func (c *Client) PowerOff(ctx context.Context, nodeID string) error {
 	return c.attacher.PowerOff(ctx, nodeID)
 }
+
+// PowerOn starts a node's VM, and returns nil once vCenter shows it running.
+func (c *Client) PowerOn(ctx context.Context, nodeID string) error {
+	return c.attacher.PowerOn(ctx, nodeID)
+}

@@ -118,6 +118,11 @@ func (a auditedAPI) RoundTrip(req *http.Request) (res *http.Response, err error)
 	if a.dead.Load() {
 		return nil, errKilled
 	}
+	if a.world.hidesNamespaces && req.URL.Path == "/api/v1/namespaces" {
+		req = req.Clone(req.Context())
+		req.Header.Set("Impersonate-User", "nobody")
+		return a.next.RoundTrip(req)
+	}
 	if s := a.world.audit(req); s.name != "" {
 		a.take(s, send)
 	} else {
@@ -177,6 +182,7 @@ func (w *world) couldWrite(p *pod) bool {
 
 func (w *world) auditSpec(before, patch *corev1.Node) string {
 	_, marks := patch.Annotations[failover.UnreachableAnnotation]
+	vm, reboots := patch.Annotations[rebootingAnnotation]
 	wasOut, isOut := hasTaint(before, corev1.TaintNodeOutOfService), hasTaint(patch, corev1.TaintNodeOutOfService)
 	fences := func(node *corev1.Node) bool {
 		return strings.Contains(node.Annotations[failover.FenceAnnotation], "volumes")
@@ -184,6 +190,10 @@ func (w *world) auditSpec(before, patch *corev1.Node) string {
 	switch {
 	case marks:
 		return "mark"
+	case reboots && vm != "":
+		return "begin-reboot"
+	case reboots:
+		return "end-reboot"
 	case isOut && !wasOut:
 		assert.NotEqual(w.t, types.VirtualMachinePowerStatePoweredOn, w.sim.VM(before.Name).Power, "a running VM is declared out of service")
 		assert.NotEqual(w.t, corev1.ConditionTrue, before.Status.Conditions[0].Status, "a Ready node is declared out of service")
@@ -235,6 +245,14 @@ func (a auditedVCenter) RemoveDisks(ctx context.Context, nodeID string, volumeID
 func (a auditedVCenter) PowerOff(ctx context.Context, nodeID string) (err error) {
 	a.replica.take(a.stepOn(nodeID, "power-off"), func() bool {
 		err = a.Client.PowerOff(ctx, nodeID)
+		return err == nil
+	})
+	return err
+}
+
+func (a auditedVCenter) PowerOn(ctx context.Context, nodeID string) (err error) {
+	a.replica.take(a.stepOn(nodeID, "power-on"), func() bool {
+		err = a.Client.PowerOn(ctx, nodeID)
 		return err == nil
 	})
 	return err

@@ -55,6 +55,8 @@ type world struct {
 	kubelets map[string]func()
 	// forbids says that the test has the API server forbid some of the controller's writes.
 	forbids atomic.Bool
+	// hidesNamespaces plays the role of a release whose failover did not read them.
+	hidesNamespaces bool
 }
 
 func newWorld(t *testing.T) *world {

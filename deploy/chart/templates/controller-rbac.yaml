@@ -33,6 +33,10 @@ rules:
     resources: [nodes]
     verbs: [patch]
   {{- if .Values.failover.enabled }}
+  # Failover: the opt-ins and opt-outs on Namespaces.
+  - apiGroups: [""]
+    resources: [namespaces]
+    verbs: [list, watch]
   # Failover: releasing a fenced pod and its volumes. A dry run finishes the fences that it finds.
   - apiGroups: [""]
     resources: [nodes/status, pods/status]

@@ -100,6 +100,9 @@ spec:
             {{- end }}
             - --unresponsive-node={{ .Values.failover.unresponsiveNode }}
             - --power-off-delay={{ .Values.failover.powerOffDelay }}
+            {{- with .Values.failover.rebootInterval }}
+            - --reboot-interval={{ . }}
+            {{- end }}
             {{- include "vmdk-csi.leaseArgs" . | nindent 12 }}
             {{- with $values.extraArgs }}
             {{- toYaml . | nindent 12 }}

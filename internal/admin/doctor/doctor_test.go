@@ -98,6 +98,10 @@ func TestDoctorNamesEachFaultWithItsRemedy(t *testing.T) {
 			s.Must(s.Revoke(simulator.PowerOff, ""))
 			s.InstallController("config", "--unresponsive-node", "power-off")
 		}, want: []string{"error privileges"}, says: "PowerOff"},
+		"no power-on for a node that is to be rebooted": {plant: func(s *admintest.Site) {
+			s.Grant(simulator.PowerOff)
+			s.EditNode("node-1", func(n *corev1.Node) { n.Labels = map[string]string{"csi.vmdk.dev/unresponsive-node": "reboot"} })
+		}, want: []string{"error privileges"}, says: "PowerOn"},
 		"hidden VM": {plant: func(s *admintest.Site) { s.Must(s.SetHidden("node-2", true)) }, want: []string{"error vm-match node-2"}},
 		"twin": {plant: func(s *admintest.Site) {
 			_, err := s.AddVM(simulator.VMSpec{Name: "twin", UUID: s.VM("node-1").UUID, PoweredOff: true})

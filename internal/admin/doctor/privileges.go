@@ -5,9 +5,12 @@ import (
 	"fmt"
 	"slices"
 
+	"k8s.io/apimachinery/pkg/util/sets"
+
 	"github.com/vmdk-csi/vmdk-csi/internal/admin/report"
 	"github.com/vmdk-csi/vmdk-csi/internal/admin/survey"
 	"github.com/vmdk-csi/vmdk-csi/internal/roles"
+	"github.com/vmdk-csi/vmdk-csi/pkg/failover"
 	"github.com/vmdk-csi/vmdk-csi/pkg/vsphere"
 )
 
@@ -21,12 +24,16 @@ type need struct {
 
 var scopes = map[roles.Role]vsphere.Scope{roles.Read: vsphere.OnRoot, roles.Datastore: vsphere.OnDatastore, roles.VM: vsphere.OnVM}
 
-func needs(flags map[string]string) []need {
+func needs(f facts) []need {
+	modes := sets.New(f.flags["unresponsive-node"])
+	for _, node := range f.Nodes {
+		modes.Insert(node.Labels[failover.ModeLabel])
+	}
 	all := []need{{"System.Read", vsphere.OnHost, report.Error, "see which datastores a node reaches"}}
 	for _, p := range roles.Privileges() {
 		n := need{p.ID, scopes[p.Role], report.Error, p.Purpose}
 		switch {
-		case p.ID == roles.PowerOff && flags["unresponsive-node"] != "power-off":
+		case p.ID == roles.PowerOff && !modes.HasAny(string(failover.PowerOff), string(failover.Reboot)), p.ID == roles.PowerOn && !modes.Has(string(failover.Reboot)):
 			continue
 		case p.ID == roles.AddEncryptedDisk:
 			// Only an encrypted VM takes such disks, but a VM is also encrypted for the sake of a virtual TPM.
@@ -41,7 +48,7 @@ func needs(flags map[string]string) []need {
 
 func checkPrivileges(ctx context.Context, vc *vsphere.Client, f facts) (findings []report.Finding) {
 	var granted []string
-	for _, n := range needs(f.flags) {
+	for _, n := range needs(f) {
 		lacking, of, err := vc.Lacking(ctx, n.privilege, n.scope)
 		switch {
 		case err != nil:

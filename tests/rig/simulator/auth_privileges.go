@@ -20,13 +20,13 @@ const (
 	EditDevice         = roles.EditDevice
 	Settings           = roles.Settings
 	PowerOff           = roles.PowerOff
+	PowerOn            = roles.PowerOn
 	AddEncryptedDisk   = roles.AddEncryptedDisk
 	StorageProfileView = roles.StorageProfileView
 	Browse             = "Datastore.Browse"
 	AddNewDisk         = "VirtualMachine.Config.AddNewDisk"
 	AdvancedConfig     = "VirtualMachine.Config.AdvancedConfig"
 
-	powerOnPrivilege    = "VirtualMachine.Interact.PowerOn"
 	suspendPrivilege    = "VirtualMachine.Interact.Suspend"
 	resetPrivilege      = "VirtualMachine.Interact.Reset"
 	deletePrivilege     = "VirtualMachine.Inventory.Delete"
@@ -40,7 +40,7 @@ const (
 var allPrivileges = []string{
 	"System.Anonymous", "System.Read", viewPrivilege,
 	FileManagement, AllocateSpace, Browse, AddExistingDisk, AddNewDisk, RemoveDisk, AddRemoveDevice, DiskExtend, AdvancedConfig,
-	EditDevice, Settings, AddEncryptedDisk, PowerOff, StorageProfileView, powerOnPrivilege, suspendPrivilege, resetPrivilege, deletePrivilege,
+	EditDevice, Settings, AddEncryptedDisk, PowerOff, StorageProfileView, PowerOn, suspendPrivilege, resetPrivilege, deletePrivilege,
 	unregisterPrivilege, snapshotPrivilege, removePrivilege, revertPrivilege,
 }
 

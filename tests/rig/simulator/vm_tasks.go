@@ -43,7 +43,7 @@ func (s *Sim) vmCall(c *call, privilege string, change func(*vm) error) error {
 }
 
 func (s *Sim) powerOnTask(c *call, _ *types.PowerOnVM_Task) (ref, error) {
-	return s.simpleVMTask(c, "VirtualMachine.powerOn", powerOnPrivilege, s.powerOn)
+	return s.simpleVMTask(c, "VirtualMachine.powerOn", PowerOn, s.powerOn)
 }
 
 func (s *Sim) powerOffTask(c *call, _ *types.PowerOffVM_Task) (ref, error) {

@@ -20,6 +20,9 @@ const (
 	StepMarkUnreachable  Step = "mark-unreachable"
 	StepMarkReachable    Step = "mark-reachable"
 	StepPowerOff         Step = "power-off"
+	StepBeginReboot      Step = "begin-reboot"
+	StepPowerOn          Step = "power-on"
+	StepEndReboot        Step = "end-reboot"
 	StepCordon           Step = "cordon"
 	StepFence            Step = "fence"
 	StepRemoveDisks      Step = "remove-disks"
@@ -36,7 +39,7 @@ const (
 // AllSteps is every label of the steps_total metric.
 var AllSteps = []Step{
 	StepMarkUnreachable, StepMarkReachable, StepPowerOff, StepCordon, StepFence, StepRemoveDisks, StepFailPods, StepDeletePods,
-	StepReleaseVolumes, StepDeleteAttachment, StepOutOfService, StepInService, StepCancel, StepUnfence,
+	StepReleaseVolumes, StepDeleteAttachment, StepOutOfService, StepInService, StepCancel, StepUnfence, StepBeginReboot, StepPowerOn, StepEndReboot,
 }
 
 const (
@@ -65,9 +68,11 @@ func Decide(policy Policy, f Facts) Decision {
 	}
 	want := policy.intend(f)
 	if want.powerOff {
-		return Decision{Step: StepPowerOff}
+		return policy.beforePowerOff(f)
 	}
-	for _, next := range []func(Facts, intent) Decision{enter, remove, failPods, deletePods, releaseVolumes, cancel, outOfService, unfence, cordon} {
+	for _, next := range []func(Facts, intent) Decision{
+		enter, remove, failPods, deletePods, releaseVolumes, cancel, outOfService, unfence, cordon, policy.endReboot, powerOn,
+	} {
 		if d := next(f, want); d.Step != StepNone {
 			return d
 		}

@@ -16,7 +16,7 @@ import (
 
 var (
 	epoch         = time.Date(2026, 1, 1, 12, 0, 0, 0, time.UTC)
-	defaultPolicy = Policy{Enabled: true, Unresponsive: Detach, PowerOffDelay: 30 * time.Second}
+	defaultPolicy = Policy{Enabled: true, Unresponsive: Detach, PowerOffDelay: 30 * time.Second, RebootInterval: time.Hour}
 	errPinned     = fmt.Errorf("snapshot nightly: %w", vsphere.ErrPinned)
 )
 
@@ -38,6 +38,12 @@ type change func(*Policy, *Facts)
 
 func vmIs(s VMState) change { return func(_ *Policy, f *Facts) { f.VM = s } }
 func mode(m Mode) change    { return func(p *Policy, _ *Facts) { p.Unresponsive = m } }
+
+func labelled(m Mode) change { return with(func(f *Facts) { f.Mode = m }) }
+
+func rebooted(ago time.Duration, underWay bool) change {
+	return with(func(f *Facts) { f.Reboot = RebootRecord{UnderWay: underWay, At: epoch.Add(-ago)} })
+}
 
 func firstPod(edit func(*Pod)) change { return func(_ *Policy, f *Facts) { edit(&f.Pods[0]) } }
 func with(edit func(*Facts)) change   { return func(_ *Policy, f *Facts) { edit(f) } }
@@ -112,6 +118,7 @@ func TestDecisions(t *testing.T) {
 	hotFailover := then([]Step{StepFence, StepRemoveDisks}, release...)
 	slowFailover := then([]Step{StepFence, StepRemoveDisks, diskRemoved}, release...)
 	powerOff := then([]Step{StepPowerOff}, fullFailover...)
+	reboot := then(then([]Step{StepBeginReboot, StepPowerOff}, offFailover...), StepPowerOn, StepEndReboot)
 	cordon := []Step{StepCordon}
 	bystander := testPod("b", "vb")
 	bystander.StaysPut = true
@@ -213,6 +220,25 @@ func TestDecisions(t *testing.T) {
 		{name: "power-off with an opted-out pod", given: []change{notReady, mode(PowerOff), saysNo}, holds: []Reason{ReasonOptedOut}},
 		{name: "power-off with a tolerating pod", given: []change{notReady, mode(PowerOff), stays}, holds: []Reason{ReasonOptedOut}},
 		{name: "power-off of a VM without the disks", given: []change{notReady, mode(PowerOff), removed}, holds: []Reason{ReasonNoDisks}},
+
+		{name: "a label powers off", given: []change{notReady, stateful, labelled(PowerOff)}, steps: powerOff},
+		{name: "a label waits", given: []change{notReady, evicted, mode(PowerOff), labelled(Wait)}, holds: []Reason{ReasonWaitMode}},
+		{name: "a misspelt label waits", given: []change{notReady, evicted, mode(PowerOff), labelled("poweroff")}, holds: []Reason{ReasonWaitMode}},
+		{name: "a label does not hold a VM that is off", given: []change{off, labelled("poweroff")}, steps: offFailover},
+
+		{name: "reboot", given: []change{notReady, stateful, mode(Reboot)}, steps: reboot, holds: []Reason{ReasonNoDisks}},
+		{name: "reboot after the interval", given: []change{notReady, mode(Reboot), rebooted(time.Hour, false)}, steps: reboot, holds: []Reason{ReasonNoDisks}},
+		{name: "reboot within the interval stays off", given: []change{notReady, mode(Reboot), rebooted(59*time.Minute, false)}, steps: powerOff},
+		{name: "reboot with an opted-out pod", given: []change{notReady, mode(Reboot), saysNo}, holds: []Reason{ReasonOptedOut}},
+		{name: "reboot leaves off what someone else powered off", given: []change{off, notReady, mode(Reboot)}, steps: fullFailover},
+		{name: "reboot while paused", given: []change{off, notReady, mode(Reboot), rebooted(0, true), paused}, holds: []Reason{ReasonPaused}},
+		{name: "reboot under an operator's taint", given: []change{off, notReady, mode(Reboot), rebooted(0, true), with(func(f *Facts) { f.OutOfService = Theirs })}, steps: offFailover},
+		{name: "reboot ends with its mode", given: []change{off, notReady, mode(Reboot), rebooted(0, true), labelled(PowerOff)}, steps: then(offFailover[:5], StepEndReboot, diskRemoved, StepOutOfService)},
+		{name: "reboot ends when kubelet is back first", given: []change{mode(Reboot), rebooted(0, true)}, steps: []Step{StepEndReboot}},
+		{name: "reboot outlasts a new leader's wait", given: []change{notReady, mode(Reboot), rebooted(time.Second, true), with(func(f *Facts) { f.Lease = LeaseUnknown })}, holds: []Reason{ReasonKubeletWait}},
+		{name: "reboot waits for a stuck disk", given: []change{off, notReady, mode(Reboot), rebooted(time.Second, true), stuck("va", errPinned)}, steps: []Step{StepFence}, holds: []Reason{ReasonPinned}},
+		{name: "but not for long", given: []change{off, notReady, mode(Reboot), rebooted(time.Minute, true), stuck("va", errPinned)},
+			steps: []Step{StepFence, StepPowerOn, StepCancel, StepUnfence, StepEndReboot}, holds: []Reason{ReasonDelay}},
 
 		{name: "disabled", given: []change{off, func(p *Policy, _ *Facts) { p.Enabled = false }}},
 		{name: "dry run", given: []change{off, func(p *Policy, _ *Facts) { p.DryRun = true }}, holds: []Reason{ReasonDryRun}},

@@ -59,6 +59,8 @@ type Facts struct {
 	NotReadySince     time.Time
 	LastReport        time.Time // of a silent kubelet
 	OptedOut          bool
+	Mode              Mode // by its label, and not checked
+	Reboot            RebootRecord
 	MarkedUnreachable bool
 	Fence             *Fence
 	Cordoned          bool // it has FencedTaints
@@ -121,10 +123,11 @@ type Pod struct {
 
 	Ownerless     bool // nothing will replace it
 	Replaceable   bool // Kubernetes starts its replacement, under another name, without waiting for it
-	OptIn, OptOut bool // by its annotation
-	StaysPut      bool // tolerates the out-of-service taint for ever
-	OtherStorage  bool // can write to storage that we cannot fence
-	Stranded      bool // there are spare nodes, but none can run it
+	OptIn, OptOut bool
+	ChosenBy      string // what says so, such as "its Namespace"
+	StaysPut      bool   // tolerates the out-of-service taint for ever
+	OtherStorage  bool   // can write to storage that we cannot fence
+	Stranded      bool   // there are spare nodes, but none can run it
 }
 
 func (p Pod) String() string { return p.Namespace + "/" + p.Name }

@@ -19,9 +19,11 @@ const (
 	FencedTaint = "csi.vmdk.dev/fenced"
 	// UnreachableAnnotation on a Node and its VolumeAttachments names a VM that was last seen on a lost host.
 	UnreachableAnnotation = "csi.vmdk.dev/vm-unreachable"
-	// SettingKey is the Node label ("false"), the pod annotation ("true" or "false") and the
-	// CSIDriver annotation ("paused") that steer failover.
+	// SettingKey is the Node label ("false"), the annotation of a pod, a Namespace or a StorageClass
+	// ("true" or "false") and the CSIDriver annotation ("paused") that steer failover.
 	SettingKey = "csi.vmdk.dev/failover"
+	// ModeLabel on a Node gives it another Mode than the Policy's.
+	ModeLabel = "csi.vmdk.dev/unresponsive-node"
 
 	// VMOffAnnotation, set to "true" on a VolumeAttachment, is an operator's word that the VM which
 	// UnreachableAnnotation names is off.

@@ -225,7 +225,11 @@ func (m *model) settings(t *rapid.T) {
 	if f.OtherFailover = ""; rarely(t, "other failover") {
 		f.OtherFailover = "other"
 	}
+	if f.Mode = ""; rarely(t, "labelled") {
+		f.Mode = rapid.SampledFrom([]Mode{Detach, PowerOff, Reboot, Wait, "misspelt"}).Draw(t, "label")
+	}
 	if rarely(t, "deleted") {
+		f.Reboot, f.Mode = RebootRecord{}, ""
 		f.Deleted, f.Ready, f.Silent, f.Fence, f.OutOfService, f.MarkedUnreachable, f.AwaitingKubelet, f.InUse = true, false, false, nil, Nobody, false, false, nil
 	}
 }
@@ -241,7 +245,8 @@ func (m *model) rename(t *rapid.T) {
 func TestEveryHistoryIsSafeAndHeals(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		m := &model{policy: defaultPolicy, truth: healthy(), renewing: true, renewTime: epoch, excusedAt: epoch, memory: NewMemory()}
-		m.policy.Unresponsive = rapid.SampledFrom([]Mode{Detach, PowerOff, Wait}).Draw(t, "mode")
+		m.policy.Unresponsive = rapid.SampledFrom([]Mode{Detach, PowerOff, Reboot, Wait}).Draw(t, "mode")
+		m.policy.RebootInterval = rapid.SampledFrom([]time.Duration{0, time.Hour}).Draw(t, "interval")
 		m.policy.PowerOffDelay = rapid.SampledFrom([]time.Duration{0, 30 * time.Second}).Draw(t, "delay")
 		for range rapid.IntRange(0, 3).Draw(t, "pods") {
 			m.schedule(t)
@@ -269,6 +274,9 @@ func (m *model) requirePodsLeave(t *rapid.T) {
 	f.VM, f.Ready, f.Paused, f.OptedOut, f.Spare = VMOff, false, false, false, true
 	m.wait(time.Minute)
 	_, holds := settle(t, m.policy, f, m.lookNow)
+	if f.VM != VMOff {
+		return // it was being rebooted
+	}
 	if !sets.New(holds...).HasAny(ReasonNoDisks, ReasonOptedOut, ReasonNoSpare) && len(f.Attachments) > 0 {
 		require.Empty(t, f.Pods, "pods stay on a powered-off node")
 	}
@@ -289,5 +297,5 @@ func (m *model) requireHeals(t *rapid.T) {
 	settle(t, m.policy, f, m.lookNow)
 	require.Nil(t, f.Fence)
 	require.Equal(t, Nobody, f.OutOfService)
-	require.False(t, f.doubted())
+	require.False(t, f.doubted() || f.Reboot.UnderWay)
 }

@@ -1,6 +1,7 @@
 package decision
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -16,8 +17,17 @@ type Mode string
 const (
 	Detach   Mode = "detach"
 	PowerOff Mode = "power-off"
+	Reboot   Mode = "reboot"
 	Wait     Mode = "wait"
 )
+
+// Modes lists them for messages.
+const Modes = Detach + ", " + PowerOff + ", " + Reboot + " or " + Wait
+
+// Valid reports that it is one of the modes.
+func (m Mode) Valid() bool { return m == Detach || m == Wait || m.cutsPower() }
+
+func (m Mode) cutsPower() bool { return m == PowerOff || m == Reboot }
 
 // Policy is the administrator's choice. Whatever it says, a fence that exists is followed by its release.
 type Policy struct {
@@ -25,7 +35,11 @@ type Policy struct {
 	DryRun        bool
 	Unresponsive  Mode
 	PowerOffDelay time.Duration // from the moment that the node turned Not Ready
+	// RebootInterval is the least time between two reboots of one node.
+	RebootInterval time.Duration
 }
+
+func (p Policy) modeOf(f Facts) Mode { return cmp.Or(f.Mode, p.Unresponsive) }
 
 const (
 	MaxGrace = 30 * time.Second
@@ -37,7 +51,7 @@ const (
 
 // intent is what the policy wants done to a node now.
 type intent struct {
-	powerOff bool
+	powerOff, powerOn bool
 	// The pods and volumes to take from it.
 	pods    []Pod
 	volumes sets.Set[string]
@@ -74,6 +88,10 @@ func (p Policy) intend(f Facts) intent {
 	want.cordon = f.Ready && (foundOff || stillOff) && f.Lease != LeaseRenewing
 	// A short power cycle ends before the node turns Not Ready, and its other pods restart in place.
 	want.outOfService = !f.Ready && f.VM.down() && f.Fence.HasVolumes() && f.Spare
+	if f.Reboot.UnderWay && f.VM == VMOff && p.modeOf(f) == Reboot {
+		// Someone else's out-of-service taint is a promise that the VM stays off. Ours waits until the reboot is seen to be stuck.
+		want.powerOn, want.outOfService = f.OutOfService != Theirs, want.outOfService && f.rebootOverdue()
+	}
 	return want
 }
 
@@ -124,16 +142,18 @@ func (p Policy) byState(f Facts) intent {
 	case VMOff, VMGone:
 		return takeAll(f)
 	}
-	switch {
+	switch mode := p.modeOf(f); {
 	case f.Ready || f.Deleted:
 		return intent{}
-	case f.VM == VMSuspended && p.Unresponsive != PowerOff:
+	case !mode.Valid():
+		return held(Holdf(ReasonWaitMode, "the node is Not Ready, its VM runs, and its label %s is %q; use %s, or power the VM off to move its volumes", ModeLabel, mode, Modes))
+	case f.VM == VMSuspended && !mode.cutsPower():
 		return held(Holdf(ReasonSuspended, "%s; resume it, or power it off to move its volumes", f.Detail))
-	case p.Unresponsive == Wait:
-		return held(Holdf(ReasonWaitMode, "the node is Not Ready, its VM runs, and --unresponsive-node is wait; power the VM off to move its volumes"))
+	case mode == Wait:
+		return held(Holdf(ReasonWaitMode, "the node is Not Ready, its VM runs, and its label %s or else --unresponsive-node is wait; power the VM off to move its volumes", ModeLabel))
 	case !f.Silent:
 		return held(kubeletAlive())
-	case p.Unresponsive == PowerOff:
+	case mode.cutsPower():
 		return p.powerOff(f)
 	}
 	return takeEvicted(f)
@@ -179,7 +199,7 @@ func takeEvicted(f Facts) intent {
 		case p.OtherStorage:
 			return Holdf(ReasonOtherStorage, "pod %s can write to another driver's storage, which cannot be fenced; power the VM off to move it", p)
 		case !p.Replaceable && !p.OptIn:
-			return Holdf(ReasonNotReplaced, "pod %s may still be running, and Kubernetes promises that only one copy does; power the VM off, or annotate the pod %s=true", p, SettingKey)
+			return Holdf(ReasonNotReplaced, "pod %s may still be running, and Kubernetes promises that only one copy does; power the VM off, or annotate the pod, its Namespace or its StorageClass %s=true", p, SettingKey)
 		case p.Stranded:
 			return stranded(p)
 		case p.GraceEnds.IsZero() || f.Now.Before(p.GraceEnds):
@@ -239,7 +259,7 @@ func staysPut(p Pod) Hold {
 }
 
 func optedOut(p Pod) Hold {
-	return Holdf(ReasonOptedOut, "pod %s has the annotation %s=false; power the VM off to move it", p, SettingKey)
+	return Holdf(ReasonOptedOut, "pod %s is left alone, since %s has %s=false; power the VM off to move it", p, p.ChosenBy, SettingKey)
 }
 
 // choose takes the pods against which there is no objection. A disk that a remaining pod uses

@@ -56,6 +56,10 @@ func take(t require.TestingT, policy Policy, f *Facts, d Decision) {
 		}
 	case StepPowerOff:
 		f.VM = VMOff
+	case StepBeginReboot, StepEndReboot:
+		f.Reboot = RebootRecord{UnderWay: d.Step == StepBeginReboot, At: f.Now}
+	case StepPowerOn:
+		f.VM, f.BootTime = VMRunning, f.Now.Add(time.Millisecond)
 	case StepFence, StepCordon:
 		f.Fence, f.Cordoned = &d.Fence, true
 	case StepRemoveDisks:
@@ -115,18 +119,30 @@ func requireSafe(t require.TestingT, policy Policy, f Facts, d Decision) {
 		}
 	}
 	allowed := policy.Enabled && !policy.DryRun && !f.Paused && !f.OptedOut && f.SharedWith == ""
+	mode := policy.Unresponsive
+	if f.Mode != "" {
+		mode = f.Mode
+	}
 	permitted := func() {
 		require.True(t, seen && allowed && f.Spare, "%s is not permitted", d.Step)
 		if !down {
-			require.True(t, f.Silent && !f.Partitioned && policy.Unresponsive != Wait, "%s on a live VM", d.Step)
+			require.True(t, f.Silent && !f.Partitioned && slices.Contains([]Mode{Detach, PowerOff, Reboot}, mode), "%s on a live VM", d.Step)
 		}
 	}
 
 	switch d.Step {
 	case StepPowerOff:
 		permitted()
-		require.Equal(t, PowerOff, policy.Unresponsive)
+		require.Contains(t, []Mode{PowerOff, Reboot}, mode)
 		require.False(t, f.HoldsMajority || f.OtherFailover != "", "a second power-off, or one of the control plane's majority")
+	case StepBeginReboot:
+		permitted()
+		require.Equal(t, Reboot, mode)
+		require.False(t, down, "a VM that someone else powered off would be powered on")
+		require.True(t, f.Reboot.UnderWay || f.Now.Sub(f.Reboot.At) >= policy.RebootInterval, "a reboot within the interval")
+	case StepPowerOn:
+		require.True(t, allowed && mode == Reboot && f.VM == VMOff && f.Reboot.UnderWay && f.OutOfService != Theirs, "a VM that is meant to be off is powered on")
+		require.Empty(t, f.Removing, "a power-on would keep the disks of pods that are released")
 	case StepFence:
 		permitted()
 	case StepCordon:

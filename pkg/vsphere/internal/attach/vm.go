@@ -2,15 +2,10 @@ package attach
 
 import (
 	"context"
-	"fmt"
 	"slices"
 	"strings"
 
-	"github.com/vmware/govmomi/vim25/methods"
-	"github.com/vmware/govmomi/vim25/types"
-
 	"github.com/vmdk-csi/vmdk-csi/internal/handle"
-	"github.com/vmdk-csi/vmdk-csi/internal/lastcheck"
 	"github.com/vmdk-csi/vmdk-csi/pkg/vsphere/internal/inventory"
 	"github.com/vmdk-csi/vmdk-csi/pkg/vsphere/internal/model"
 	"github.com/vmdk-csi/vmdk-csi/pkg/vsphere/internal/session"
@@ -76,32 +71,4 @@ func (svc *Service) CurrentVM(ctx context.Context, nodeID string, volumeIDs ...s
 		}
 	}
 	return vm, nil
-}
-
-// PowerOff cuts the power of a node's VM, and returns nil once vCenter shows it off.
-func (svc *Service) PowerOff(ctx context.Context, nodeID string) error {
-	c, m, err := svc.beginOnNode(ctx, nodeID)
-	if err != nil || m.State() == model.VMPoweredOff {
-		return err
-	}
-	if m.State() == model.VMUnreachable {
-		return inventory.UnreachableError(m, c.w.NameOf(m.Host), "cannot power off")
-	}
-	if err := lastcheck.Run(ctx); err != nil {
-		return err
-	}
-	_, err = svc.Tasks.Run(ctx, "PowerOffVM", func() (session.Ref, error) {
-		res, err := methods.PowerOffVM_Task(ctx, c.w.Vim, &types.PowerOffVM_Task{This: m.Ref})
-		if err != nil {
-			return session.Ref{}, err
-		}
-		return res.Returnval, nil
-	})
-	if _, after, readErr := svc.beginOnNode(ctx, nodeID); readErr == nil && after.State() == model.VMPoweredOff {
-		return nil
-	}
-	if err == nil {
-		return model.Errorf(model.ErrUnavailable, "VM %s was powered off, but vCenter does not show it so", m.Name)
-	}
-	return fmt.Errorf("powering off VM %s: %w", m.Name, err)
 }
