@@ -67,6 +67,17 @@ func fileNotFound(path string) error {
 	return faultf(&types.FileNotFound{FileFault: types.FileFault{File: path}}, "File %s was not found", path)
 }
 
+func hostCommunication() error {
+	return faultf(&types.HostCommunication{}, "An error occurred while communicating with the remote host.")
+}
+
+// diskLocked is a VM's failure to open a disk. Only the message keys tell that a lock is the cause.
+func diskLocked(format, disk string) error {
+	detail := &types.GenericVmConfigFault{Reason: fmt.Sprintf(format, disk)}
+	detail.FaultMessage = []types.LocalizableMessage{{Key: "msg.disk.noBackEnd"}, {Key: "msg.fileio.lock"}}
+	return &vimFault{detail, detail.Reason}
+}
+
 func fileLocked(path string) error {
 	return faultf(&types.FileLocked{FileFault: types.FileFault{File: path}}, "Unable to access file %s since it is locked", path)
 }

@@ -91,6 +91,7 @@ var methods = func() map[string]method {
 		returning((*Sim).retrieveSnapshotInfo), returning((*Sim).createDiskFromSnapshotTask), returning((*Sim).revertDiskTask))
 	on(vimEndpoint, "VirtualDiskManager",
 		returning((*Sim).queryDiskUUID), void((*Sim).setDiskUUID), returning((*Sim).setDiskUUIDTask).since8())
+	on(vimEndpoint, "EventManager", returning((*Sim).queryEvents))
 	on(vimEndpoint, "Datastore", void((*Sim).refreshDatastore))
 	on(vimEndpoint, "HostDatastoreBrowser", returning((*Sim).searchDatastoreTask))
 	on(vslmEndpoint, "",

@@ -40,6 +40,7 @@ func (s *Sim) buildServices() error {
 		s.content.PropertyCollector:      &mo.PropertyCollector{},
 		*s.content.SessionManager:        &mo.SessionManager{DefaultLocale: "en"},
 		*s.content.TaskManager:           &mo.TaskManager{},
+		*s.content.EventManager:          &mo.EventManager{},
 		*s.content.ViewManager:           &mo.ViewManager{},
 		*s.content.SearchIndex:           &mo.SearchIndex{},
 		*s.content.AuthorizationManager:  &mo.AuthorizationManager{},

@@ -31,7 +31,7 @@ var managedTypes, lineages = func() (map[string]reflect.Type, map[string][]strin
 	all, lineages := map[string]reflect.Type{}, map[string][]string{}
 	for _, leaf := range []mo.Reference{
 		mo.ServiceInstance{}, mo.SessionManager{}, mo.AuthorizationManager{}, mo.SearchIndex{}, mo.TaskManager{}, mo.Task{},
-		mo.PropertyCollector{}, mo.PropertyFilter{}, mo.ViewManager{}, mo.ListView{}, mo.ContainerView{},
+		mo.PropertyCollector{}, mo.PropertyFilter{}, mo.ViewManager{}, mo.ListView{}, mo.ContainerView{}, mo.EventManager{},
 		mo.Datacenter{}, mo.ClusterComputeResource{}, mo.HostSystem{}, mo.VirtualApp{}, mo.VirtualMachine{}, mo.VirtualMachineSnapshot{},
 		mo.StoragePod{}, mo.Datastore{}, mo.HostDatastoreBrowser{}, mo.VirtualDiskManager{}, mo.VcenterVStorageObjectManager{},
 		mo.OpaqueNetwork{}, mo.DistributedVirtualPortgroup{}, mo.VmwareDistributedVirtualSwitch{},

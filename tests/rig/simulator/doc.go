@@ -21,18 +21,36 @@
 // not taken; Start is for programs. With Options.GuestDisks and root, a running node sees its disks as
 // loop devices in its own sysfs tree, which a power-off or a removal cuts.
 //
+// # A host's loss
+//
+// KillHost and IsolateHostFrom start Options.Timeline: HA's verdict, the expiry of the host's locks, the restarts
+// and their retries, and vCenter's noticing. Until that last step the host and its VMs read as before, while
+// tasks sent there fail or hang. The zero Timeline has every step at once, and HA is off unless Options.HA
+// names the cluster. To step through the modelled times without sleeping:
+//
+//	sim := simulator.New(t, simulator.Options{
+//		Nodes: 2, HA: []string{simulator.DefaultCluster},
+//		Timeline: simulator.ModelledTimeline(), BootTime: time.Minute, ManualClock: true,
+//	})
+//	err := sim.KillHost("host-1")
+//	err = sim.Advance(30 * time.Second) // node-1 boots elsewhere, and host-1 still shows as connected
+//
+// HA cannot tell a dead host from one that has lost its heartbeats, so a VM can have an OldCopy that runs on.
+// Only one copy ever has the disks. QueryEvents gives HA's three events and no others. Admission control,
+// restart order, isolation responses, the time of an election and the cluster's dasConfig are not modelled.
+//
 // # Files
 //
 // A file's prefix is its area. The files that end in _control hold the Sim's methods for tests.
 //
-//	sim*         the Sim and its lock, options, assumptions, injected faults, violations, and the truth for tests
+//	sim*         the Sim and its lock, its clock, options, assumptions, injected faults, violations, and the truth for tests
 //	api_*        TLS, SOAP, the path of one call, the table of served methods, and vSphere's errors
 //	auth_*       logins, sessions and privileges
 //	collector_*  managed objects, their properties, views, and the long poll
 //	task*        the life of a task, the recent tasks, and other people's
 //	inventory*   folders and datacenters, look-ups, and tags over REST
-//	host*        hosts, their loss, and vSphere HA
-//	vm*          VMs: power, devices, reconfigures and snapshots
+//	host*        hosts, their loss and their locks, vSphere HA and its events
+//	vm*          VMs: power, boot, devices, reconfigures and snapshots
 //	storage_*    datastores, disks and their files, plain VMDKs, and policies over PBM
 //	fcd*         the First Class Disk methods, and the vslm catalog
 //
@@ -43,7 +61,7 @@
 //
 //   - A second vCenter is a second Sim. Managed object references collide between the two, as they do between
 //     real vCenters, while UUIDs differ. What a test needs of both, such as one configuration file, goes in sim_config.go.
-//   - vSphere HA goes in host_ha.go, which has its restart. The properties that it shows go in host.go and vm_properties.go.
+//   - vSphere HA goes in host_ha.go, and what it shows in host_ha_properties.go. Its steps are timed with after, in sim_clock.go.
 //   - CNS is an area of its own, cns*.go, on top of the disks in storage_disk.go. Like vslm, it needs an endpoint
 //     in api_server.go and its methods in api_methods.go.
 package simulator

@@ -39,6 +39,15 @@ func (s *Sim) fcd(c *call, datastore ref, id types.ID) (*disk, error) {
 	return s.fcdOn(ds, id)
 }
 
+// readFCD is fcd for a call that says who has the disk.
+func (s *Sim) readFCD(c *call, datastore ref, id types.ID) (*disk, error) {
+	d, err := s.fcd(c, datastore, id)
+	if err == nil && d.hasLostConsumer() && s.opts.Assumptions.LostConsumersFailReads {
+		return nil, hostCommunication()
+	}
+	return d, err
+}
+
 // fcdTask starts a task on a disk. That the disk is missing shows only in the task's result.
 func (s *Sim) fcdTask(c *call, name string, datastore ref, id types.ID, change func(*disk) (types.AnyType, error)) (ref, error) {
 	ds, err := s.managed(c, datastore)
@@ -46,8 +55,12 @@ func (s *Sim) fcdTask(c *call, name string, datastore ref, id types.ID, change f
 		return ref{}, err
 	}
 	makesDisk := name == "cloneVStorageObject" || name == "createDiskFromSnapshot"
+	var throughConsumer *disk
+	if slices.Contains([]string{"createSnapshot", "deleteSnapshot", "extendDisk", "deleteVStorageObject"}, name) {
+		throughConsumer = s.byID[id.Id]
+	}
 	return s.startTask(c, job{
-		descriptionID: fcdTaskPrefix + name, on: &ds.entity, early: makesDisk && s.opts.Assumptions.RunningCreatesAreListed,
+		descriptionID: fcdTaskPrefix + name, on: &ds.entity, throughConsumer: throughConsumer, early: makesDisk && s.opts.Assumptions.RunningCreatesAreListed,
 		apply: func(*Injection) (types.AnyType, error) {
 			d, err := s.fcdOn(ds, id)
 			if err != nil {
@@ -146,7 +159,8 @@ func (d *disk) pairs(prefix string) (pairs []types.KeyValue) {
 // consumers are the VMs that vCenter shows for a disk. One that has left the inventory is not among them, though it may run.
 func (s *Sim) consumers(d *disk) []*vm {
 	return slices.DeleteFunc(slices.Clone(d.holders), func(v *vm) bool {
-		return !v.registered || v.slotOf(d).byPath && s.opts.Assumptions.ReconfigureOmitsConsumer
+		assume := s.opts.Assumptions
+		return !v.registered || v.slotOf(d).byPath && assume.ReconfigureOmitsConsumer || v.host.lost() && assume.LostConsumersAreNotNamed
 	})
 }
 
@@ -199,7 +213,7 @@ func (s *Sim) listDisks(c *call, req *types.ListVStorageObject) (ids []types.ID,
 }
 
 func (s *Sim) retrieveDisk(c *call, req *types.RetrieveVStorageObject) (types.VStorageObject, error) {
-	d, err := s.fcd(c, req.Datastore, req.Id)
+	d, err := s.readFCD(c, req.Datastore, req.Id)
 	if err != nil {
 		return types.VStorageObject{}, err
 	}
@@ -213,7 +227,7 @@ func (s *Sim) retrieveDisk(c *call, req *types.RetrieveVStorageObject) (types.VS
 func (s *Sim) retrieveAssociations(c *call, req *types.RetrieveVStorageObjectAssociations) (all []types.VStorageObjectAssociations, err error) {
 	for _, spec := range req.Ids {
 		answer := types.VStorageObjectAssociations{Id: spec.Id}
-		if d, err := s.fcd(c, spec.Datastore, spec.Id); err != nil {
+		if d, err := s.readFCD(c, spec.Datastore, spec.Id); err != nil {
 			answer.Fault = localize(err)
 		} else {
 			for _, v := range s.consumers(d) {

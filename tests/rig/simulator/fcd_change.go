@@ -75,12 +75,15 @@ func (s *Sim) checkOffline(d *disk) error {
 // checkHoldersReachable fails for a disk whose change would need a VM that vCenter cannot reach.
 func (d *disk) checkHoldersReachable() error {
 	for _, v := range d.holders {
-		if !v.registered && v.power == poweredOn {
+		if !v.registered && v.writes() {
 			return fileLocked(d.path)
 		}
 		if err := v.reachable(); err != nil && v.registered {
 			return err
 		}
+	}
+	if len(d.strayLocks) > 0 {
+		return fileLocked(d.path)
 	}
 	return nil
 }

@@ -12,7 +12,12 @@ import (
 type host struct {
 	entity
 	datacenter *datacenter
-	lost       bool
+	// ha is set on every host of a cluster with vSphere HA.
+	ha bool
+	// loss is nil while the host is well, and then it has no stray locks and no old copies.
+	loss      *loss
+	locks     []*strayLock
+	oldCopies []*oldCopy
 }
 
 func (s *Sim) addHost(spec HostSpec) {
@@ -37,9 +42,10 @@ func (s *Sim) addHost(spec HostSpec) {
 func (s *Sim) renderHost(h *host) mo.Reference {
 	m := &mo.HostSystem{ManagedEntity: h.managed(), Datastore: s.datastoreRefs(func(ds *datastore) bool { return ds.objectOn(h) == ds })}
 	m.Runtime = types.HostRuntimeInfo{ConnectionState: types.HostSystemConnectionStateConnected, PowerState: types.HostSystemPowerStatePoweredOn}
-	if h.lost {
+	if h.lost() {
 		m.Runtime = types.HostRuntimeInfo{ConnectionState: types.HostSystemConnectionStateNotResponding, PowerState: types.HostSystemPowerStateUnknown}
 	}
+	m.Runtime.DasHostState = s.dasHostState(h)
 	m.Summary = types.HostListSummary{Host: new(h.ref), Runtime: &m.Runtime, Config: types.HostConfigSummary{Name: h.name}}
 	for _, v := range s.vms {
 		if v.host == h && v.registered {
@@ -47,6 +53,42 @@ func (s *Sim) renderHost(h *host) mo.Reference {
 		}
 	}
 	return m
+}
+
+// hostChanged touches all that shows a host's state. That includes the other hosts, since HA's master may be a new one.
+func (s *Sim) hostChanged(h *host) {
+	for _, other := range s.hosts {
+		s.touch(&other.object)
+	}
+	for _, v := range s.vmsOf(h) {
+		s.touch(&v.object)
+	}
+	for _, ds := range s.datastores {
+		s.touch(&ds.object)
+	}
+}
+
+// vmsOf includes the VMs that have left the inventory, since they may run.
+func (s *Sim) vmsOf(h *host) (vms []*vm) {
+	for _, v := range s.vms {
+		if v.host == h && !v.destroyed {
+			vms = append(vms, v)
+		}
+	}
+	return vms
+}
+
+// checkTakes fails unless the VM can move to the host.
+func (h *host) checkTakes(v *vm) error {
+	if h.silent() {
+		return fmt.Errorf("host %s is lost", h.name)
+	}
+	for _, a := range v.slots {
+		if !a.disk.boot && !h.mounts(a.disk.datastore) {
+			return a.disk.datastore.invalid("is not mounted on host " + h.name)
+		}
+	}
+	return nil
 }
 
 func (h *host) mounts(ds *datastore) bool { return ds.objectOn(h) != nil }

@@ -113,6 +113,11 @@ func (s *Sim) buildInventory() error {
 	for _, spec := range s.opts.Hosts {
 		s.addHost(spec)
 	}
+	for _, cluster := range s.opts.HA {
+		if err := s.setHA(cluster, true); err != nil {
+			return err
+		}
+	}
 	for _, spec := range s.opts.Datastores {
 		if err := s.addDatastore(spec); err != nil {
 			return err
@@ -120,7 +125,7 @@ func (s *Sim) buildInventory() error {
 	}
 	var specs []VMSpec
 	for i := range s.opts.Nodes {
-		specs = append(specs, VMSpec{Name: fmt.Sprintf("node-%d", i+1), Node: true})
+		specs = append(specs, VMSpec{Name: fmt.Sprintf("node-%d", i+1), Node: true, NoHARestart: s.opts.NoHARestart})
 	}
 	specs = append(specs, s.opts.VMs...)
 	for i := range s.opts.OtherVMs {

@@ -47,6 +47,8 @@ type Sim struct {
 	taskState
 	conditions
 	tagging
+	clock
+	eventLog
 	record
 }
 
@@ -59,7 +61,7 @@ func Start(o Options) (*Sim, error) {
 	s := &Sim{opts: o, listener: o.Listener, objects: map[ref]*object{}, changed: make(chan struct{}), fieldIndexes: map[fieldKey][]int{}}
 	s.ctx, s.stop = context.WithCancel(context.Background())
 	s.resetCounts()
-	for _, step := range []func() error{s.makeDir, s.buildServices, s.buildInventory, s.buildStorage, s.ageStorage, s.buildTags, s.serve, s.startRoutine} {
+	for _, step := range []func() error{s.makeDir, s.buildServices, s.buildInventory, s.buildStorage, s.ageStorage, s.buildTags, s.startClock, s.serve, s.startRoutine} {
 		if err := step(); err != nil {
 			return nil, errors.Join(err, s.Close())
 		}

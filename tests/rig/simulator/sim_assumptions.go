@@ -26,7 +26,34 @@ type Assumptions struct {
 	// LostHostReportsPoweredOff shows a lost host's VMs as powered off instead of in their last state.
 	LostHostReportsPoweredOff bool
 	// LostHostTasksWait holds tasks on a lost host's VMs until they are back, instead of failing them.
+	// A task fails all the same once HA has moved its VM.
 	LostHostTasksWait bool
+	// LostHostShowsEarly shows a host as not responding by Timeline.Declared, so that no restart comes first.
+	LostHostShowsEarly bool
+	// LostConsumersAreNotNamed leaves a disconnected VM out of its disks' consumers and associations.
+	LostConsumersAreNotNamed bool
+	// LostConsumersFailReads fails the retrieval of a disk, and of its associations, while its VM's host is lost.
+	LostConsumersFailReads bool
+	// LostConsumerTasksWait holds a snapshot, extend or delete of such a disk, instead of failing it.
+	LostConsumerTasksWait bool
+	// LostConsumersBlockAdds refuses to add such a disk to another VM, even after its lock has expired.
+	LostConsumersBlockAdds bool
+	// HAChangesTheReference gives a VM a new reference when HA registers it on another host.
+	HAChangesTheReference bool
+	// RunningVMsAreNotReregistered keeps HA from moving a VM whose restart is disabled for as long as the original runs.
+	RunningVMsAreNotReregistered bool
+	// DisabledRestartShowsProtected sets dasProtected on a running VM even if HA will not restart it.
+	DisabledRestartShowsProtected bool
+	// RestartLeavesTakenDisksOut restarts a VM without the disks that other VMs have locked, instead of failing.
+	RestartLeavesTakenDisksOut bool
+	// FailedRestartIsFinal stops HA's retries, which otherwise take a disk back if they find it free.
+	FailedRestartIsFinal bool
+	// FailedRestartMovesTheVM leaves a VM powered off on the host where its restart failed, instead of on the lost one.
+	FailedRestartMovesTheVM bool
+	// BootingGuestsReleaseDisks lets a hot-remove work during Options.BootTime. Otherwise each one fails.
+	BootingGuestsReleaseDisks bool
+	// VMotionChangesBootTime sets runtime.bootTime at a vMotion, as at a restart.
+	VMotionChangesBootTime bool
 	// HiddenVMsStayInLists keeps a hidden VM in a ListView, with every property missing, instead of making it leave.
 	HiddenVMsStayInLists bool
 	// IndependentDisksSnapshotAndGrow lets an attached independent disk be snapshotted and grown.

@@ -23,6 +23,19 @@ type VM struct {
 	Disks     []AttachedDisk
 	BootDisk  string
 	Snapshots []string
+	// Booting is set from a power-on until Options.BootTime has passed.
+	Booting bool
+	// Diskless is set while the VM runs on a host that is cut off from storage.
+	Diskless bool
+	// OldCopies still run on isolated hosts, though HA has registered the VM on Host. Power is not about them.
+	OldCopies []OldCopy
+}
+
+// OldCopy is a running copy of a VM that vCenter knows nothing of.
+type OldCopy struct {
+	Host string
+	// HasDisks is set if it still writes to the disks that it had, and so has their locks.
+	HasDisks bool
 }
 
 // DiskIDs lists the FCDs on the VM.
@@ -65,6 +78,8 @@ type Disk struct {
 	Snapshots []DiskSnapshot
 	// Holders are the VMs that list it, unregistered ones included.
 	Holders []string
+	// Locked is set while a VM writes to it, or a lost host's lock on it has yet to expire.
+	Locked bool
 }
 
 // DiskSnapshot is a snapshot of an FCD.
@@ -153,6 +168,7 @@ func (s *Sim) describeVM(v *vm) VM {
 		Name: v.name, UUID: v.uuid, InstanceUUID: v.instanceUUID, Host: v.host.name, Ref: v.ref, Sysfs: v.sysfs,
 		Power: v.power, Connection: v.connectionState(), Registered: v.registered,
 		ChangeVersion: v.changeVersion(), Controllers: len(v.controllers),
+		Booting: v.booting(), Diskless: v.diskless, OldCopies: s.describeOldCopies(v),
 	}
 	for _, a := range v.slots {
 		if a.disk.boot {
@@ -173,7 +189,7 @@ func describeDisk(d *disk) Disk {
 	out := Disk{
 		ID: d.id, Name: d.name, SizeMB: d.sizeMB, Datastore: d.datastore.name, Path: d.path, File: d.file,
 		BackingUUID: d.uuid, Provisioning: d.provisioning, Metadata: maps.Clone(d.metadata),
-		KeepAfterDeleteVM: d.keep, ChangeTracking: d.changeTracking,
+		KeepAfterDeleteVM: d.keep, ChangeTracking: d.changeTracking, Locked: d.lockedAgainst(nil),
 	}
 	if d.policy != nil {
 		out.Policy = d.policy.name

@@ -48,6 +48,17 @@ type Options struct {
 	// NoSystemTasks makes a quiet vCenter. Otherwise tasks of the system, schedules and alarms come and go.
 	NoSystemTasks bool
 
+	// HA names the clusters that have vSphere HA on, such as DefaultCluster.
+	HA []string
+	// NoHARestart is VMSpec.NoHARestart for each of Nodes.
+	NoHARestart bool
+	// Timeline is the course of a host's loss, with or without HA. Unless set, all of it comes at once. See ModelledTimeline.
+	Timeline Timeline
+	// BootTime is how long a guest takes to boot after a power-on or a reset.
+	BootTime time.Duration
+	// ManualClock lets Timeline and BootTime pass only through Advance.
+	ManualClock bool
+
 	// Nodes is the number of node VMs: node-1, node-2 and so on, dealt to the hosts in turn.
 	Nodes int
 	// Controllers is the number of PVSCSI controllers on each, 1 unless set. The boot disk is at 0:0.
@@ -129,6 +140,8 @@ type VMSpec struct {
 	PoweredOff bool
 	// Encrypted lets the VM take encrypted disks.
 	Encrypted bool
+	// NoHARestart disables the VM's restart. When its host is declared dead, HA only registers it on another, powered off.
+	NoHARestart bool
 	// NoRole puts the VM outside the nodes' folder, where the driver's account can only read. So are OtherVMs.
 	NoRole bool
 	// Controllers and HardwareVersion default to those in Options.
@@ -150,8 +163,11 @@ type DiskSpec struct {
 // One VM's hooks run in order, and a control method returns only after the hooks that it caused.
 // A hook may inspect the Sim, but must not control it.
 type Hooks struct {
-	// PoweredOn runs once the guest has its disks.
+	// PoweredOn runs once the guest has its disks. If HA starts a second copy of a VM, no PoweredOff comes
+	// before it, and the hooks are about the new copy from then on.
 	PoweredOn func(VM)
+	// Booted runs Options.BootTime later, unless the guest has stopped by then.
+	Booted func(VM)
 	// PoweredOff runs once the guest's disks are cut.
 	PoweredOff func(VM)
 	// Frozen runs when an attach of a locked disk stuns the VM.
@@ -181,8 +197,8 @@ func (o Options) withDefaults() (Options, error) {
 	if o.APIVersion != VSphere65 && o.APIVersion != VSphere7 && o.APIVersion != VSphere8 {
 		return o, fmt.Errorf("API version %q is not simulated: use %s or %s", o.APIVersion, VSphere7, VSphere8)
 	}
-	if o.Nodes < 0 || o.OtherVMs < 0 || o.Disks < 0 || o.TaskLatency < 0 || o.RTT < 0 {
+	if o.Nodes < 0 || o.OtherVMs < 0 || o.Disks < 0 || o.TaskLatency < 0 || o.RTT < 0 || o.BootTime < 0 {
 		return o, fmt.Errorf("counts and delays cannot be negative")
 	}
-	return o, nil
+	return o, o.Timeline.check()
 }

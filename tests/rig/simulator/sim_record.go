@@ -13,7 +13,10 @@ type ViolationKind string
 const (
 	// DiskOnTwoVMs is an attach of a disk that another VM lists.
 	DiskOnTwoVMs ViolationKind = "disk on two VMs"
-	// LockedDiskAttach is an attempt to attach a disk that another, running VM has locked.
+	// DiskTakenFromLostHost is an attach of a disk that only VMs on lost hosts list, when none of them has its lock.
+	// There is no second writer, but such a VM cannot start, nor HA restart it, until one of the two gives the disk up.
+	DiskTakenFromLostHost ViolationKind = "disk taken from a VM on a lost host"
+	// LockedDiskAttach is an attempt to attach a locked disk: a running VM's, an old copy's, or a dead host's whose lock has yet to expire.
 	LockedDiskAttach ViolationKind = "attach of a locked disk"
 	// DestructiveFileOperation is a device change that creates over, replaces or destroys a disk's file.
 	DestructiveFileOperation ViolationKind = "destroying file operation"

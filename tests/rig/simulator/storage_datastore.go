@@ -95,7 +95,7 @@ func (ds *datastore) build() mo.Reference {
 	m.Summary = types.DatastoreSummary{
 		Datastore: new(ds.ref), Name: ds.name, Url: ds.url, Type: ds.kind,
 		Capacity: ds.capacity, FreeSpace: ds.shown.free, Uncommitted: ds.shown.uncommitted,
-		Accessible: ds.usable() == nil, MultipleHostAccess: new(len(ds.hosts) > 1),
+		Accessible: ds.showsAccessible(), MultipleHostAccess: new(len(ds.hosts) > 1),
 		MaintenanceMode: string(types.DatastoreSummaryMaintenanceModeStateNormal),
 	}
 	if ds.maintenance {
@@ -120,10 +120,17 @@ func (s *Sim) vmsOn(datastore ref) (refs []ref) {
 	return refs
 }
 
+func (ds *datastore) showsAccessible() bool {
+	return !ds.inaccessible && slices.ContainsFunc(ds.hosts, func(h *host) bool { return !h.lost() })
+}
+
 // usable fails unless vCenter can reach the datastore through some host.
 func (ds *datastore) usable() error {
-	if ds.inaccessible || !slices.ContainsFunc(ds.hosts, func(h *host) bool { return !h.lost }) {
+	switch {
+	case !ds.showsAccessible():
 		return ds.invalid("is not accessible")
+	case !slices.ContainsFunc(ds.hosts, func(h *host) bool { return !h.silent() }):
+		return hostCommunication()
 	}
 	return nil
 }

@@ -40,6 +40,7 @@ type disk struct {
 	snapshots                                 []*diskSnapshot
 	hiddenDelta                               bool // left by a failed deletion of a snapshot
 	holders                                   []*vm
+	strayLocks                                []*strayLock
 }
 
 type diskSnapshot struct {
@@ -158,12 +159,14 @@ func (d *disk) label() string {
 	return d.path
 }
 
-// attached reports whether a VM that vCenter knows, or one that runs, lists the disk.
-func (d *disk) attached() bool { return slices.ContainsFunc(d.holders, (*vm).counts) }
+// attached reports whether a VM that vCenter knows, or one that writes, lists the disk, or a silent host has its lock.
+func (d *disk) attached() bool {
+	return len(d.strayLocks) > 0 || slices.ContainsFunc(d.holders, (*vm).counts)
+}
 
-// lockedAgainst reports whether a running VM other than v, which may be nil, has the disk open.
-func (d *disk) lockedAgainst(v *vm) bool {
-	return slices.ContainsFunc(d.holders, func(h *vm) bool { return h != v && h.power == poweredOn })
+// hasLostConsumer reports whether a VM in the inventory lists the disk from a silent host.
+func (d *disk) hasLostConsumer() bool {
+	return slices.ContainsFunc(d.holders, func(v *vm) bool { return v.registered && v.host.silent() })
 }
 
 func (s *Sim) move(d *disk, to *datastore, dir, provisioning string) error {

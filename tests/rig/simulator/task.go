@@ -31,6 +31,8 @@ type job struct {
 	disks    int
 	// snapshots is the disk whose snapshot it makes or deletes, if any.
 	snapshots *disk
+	// throughConsumer is the disk whose VM's host has to take part, if the disk has a VM.
+	throughConsumer *disk
 	// early applies the change when the task starts, instead of when it ends.
 	early bool
 	// apply makes the change. Its argument is the fault that the task has met, if any.
@@ -144,8 +146,9 @@ func (s *Sim) runTask(ctx context.Context, t *task) (result types.AnyType, err e
 	if applies && t.early && ctx.Err() == nil {
 		result, err = t.apply(t.fault)
 	}
-	if !s.passTaskTime(ctx, t) {
-		return nil, requestCanceled()
+	s.passTaskTime(ctx, t)
+	if err := s.awaitHost(ctx, t); err != nil {
+		return nil, err
 	}
 	if applies && !t.early {
 		result, err = t.apply(t.fault)
@@ -156,18 +159,31 @@ func (s *Sim) runTask(ctx context.Context, t *task) (result types.AnyType, err e
 	return result, err
 }
 
-// passTaskTime reports whether the task is still wanted when it is due.
-func (s *Sim) passTaskTime(ctx context.Context, t *task) bool {
+func (s *Sim) passTaskTime(ctx context.Context, t *task) {
 	if latency := s.opts.TaskLatency; latency > 0 && t.isClients() {
 		await(ctx, s, time.After(latency+latency/20*time.Duration(max(0, t.disks-1))))
 	}
 	if t.fault.is(HoldTask) {
 		await(ctx, s, t.fault.released)
 	}
-	for ctx.Err() == nil && t.queuedOn != nil && t.queuedOn.registered && t.queuedOn.host.lost && s.opts.Assumptions.LostHostTasksWait {
+}
+
+// awaitHost holds a task for as long as it hangs on a silent host. It fails if the task is no longer wanted,
+// or if HA has taken the VM from the host that the task was sent to.
+func (s *Sim) awaitHost(ctx context.Context, t *task) error {
+	for ctx.Err() == nil && t.throughConsumer != nil && t.throughConsumer.hasLostConsumer() && s.opts.Assumptions.LostConsumerTasksWait {
 		await(ctx, s, s.changed)
 	}
-	return ctx.Err() == nil
+	for v := t.queuedOn; ctx.Err() == nil && v != nil && v.registered && v.host.silent() && s.opts.Assumptions.LostHostTasksWait; {
+		sentTo := v.host
+		if await(ctx, s, s.changed) && v.host != sentTo {
+			return hostCommunication()
+		}
+	}
+	if ctx.Err() != nil {
+		return requestCanceled()
+	}
+	return nil
 }
 
 func (s *Sim) finishTask(t *task, result types.AnyType, err error) {

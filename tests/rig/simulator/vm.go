@@ -40,6 +40,13 @@ type vm struct {
 	annotation            string
 	extraConfig           map[string]string
 	snapshots             []*vmSnapshot
+	// diskless is set while the VM runs on a host without storage, and lockBroken once another VM has opened one of its disks.
+	diskless, lockBroken bool
+	noRestart            bool
+	failover             *failover
+	boot                 *guestBoot
+	// guestCopy is the old copy that the guest belongs to, if it does not belong to the registered VM.
+	guestCopy *oldCopy
 	// queue has the unfinished tasks, the running one first.
 	queue    []*task
 	guest    *guestdisk.Guest
@@ -64,7 +71,7 @@ func (s *Sim) addVM(spec VMSpec) (*vm, error) {
 		hardwareVersion: cmp.Or(spec.HardwareVersion, s.opts.HardwareVersion), host: h, connection: connected,
 		power: poweredOff, modified: time.Now(), extraConfig: map[string]string{enableUUIDKey: "TRUE"},
 	}
-	v.name, v.vm, v.noRole, v.encrypted = spec.Name, v, spec.NoRole, spec.Encrypted
+	v.name, v.vm, v.noRole, v.encrypted, v.noRestart = spec.Name, v, spec.NoRole, spec.Encrypted, spec.NoHARestart
 	if !spec.PoweredOff {
 		v.power, v.bootTime = poweredOn, new(time.Now().UTC())
 	}
@@ -115,10 +122,13 @@ func (s *Sim) unregister(v *vm) error {
 	if !v.registered {
 		return objectNotFound(v.ref)
 	}
+	if v.host.silent() && !v.host.lost() {
+		return hostCommunication()
+	}
 	if v.power == poweredOn && v.connectionState() == connected {
 		return v.wrongPower(poweredOff)
 	}
-	v.registered = false
+	v.registered, v.failover = false, nil
 	s.displace(&v.entity)
 	s.touch(&v.host.object)
 	return nil
@@ -150,19 +160,22 @@ func (s *Sim) destroy(v *vm) error {
 	return nil
 }
 
-// counts reports whether the VM's hold on its disks matters: vCenter knows it, or it runs.
-func (v *vm) counts() bool { return v.registered || v.power == poweredOn }
+// counts reports whether the VM's hold on its disks matters: vCenter knows it, or it writes.
+func (v *vm) counts() bool { return v.registered || v.writes() }
 
 func (v *vm) connectionState() types.VirtualMachineConnectionState {
-	if v.host.lost {
+	if v.host.lost() {
 		return types.VirtualMachineConnectionStateDisconnected
 	}
 	return v.connection
 }
 
+// inTouch reports whether what vCenter shows of the VM is current.
+func (v *vm) inTouch() bool { return v.connection == connected && !v.host.silent() }
+
 // remember must precede any change to whether vCenter is in touch with the VM.
 func (v *vm) remember() {
-	if v.connectionState() == connected {
+	if v.inTouch() {
 		v.lastKnownPower = v.power
 	}
 }
@@ -171,8 +184,8 @@ func (v *vm) reachable() error {
 	switch {
 	case !v.registered:
 		return objectNotFound(v.ref)
-	case v.host.lost:
-		return faultf(&types.HostNotConnected{}, "Unable to communicate with the remote host, since it is disconnected.")
+	case v.host.silent():
+		return v.host.reachable()
 	case v.connection != connected:
 		return invalidState()
 	}
@@ -194,21 +207,8 @@ func (s *Sim) reconfigured(v *vm) {
 
 func (v *vm) showsDiskUUIDs() bool { return strings.EqualFold(v.extraConfig[enableUUIDKey], "true") }
 
-func (s *Sim) moveVM(v *vm, toHost string) error {
-	h, err := s.hostNamed(toHost)
-	if err != nil {
-		return err
-	}
-	if h.lost {
-		return fmt.Errorf("host %s is lost", toHost)
-	}
-	for _, a := range v.slots {
-		if !a.disk.boot && !h.mounts(a.disk.datastore) {
-			return a.disk.datastore.invalid("is not mounted on host " + toHost)
-		}
-	}
+func (s *Sim) moveVM(v *vm, to *host) {
 	s.touch(&v.host.object)
-	s.treeChanged(&h.entity)
-	v.host = h
-	return nil
+	s.treeChanged(&to.entity)
+	v.host = to
 }

@@ -3,6 +3,7 @@ package simulator
 import (
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/vmware/govmomi/vim25/types"
 )
@@ -186,6 +187,16 @@ func (s *Sim) Migrate(name, toHost string) error {
 		if err := v.reachable(); err != nil {
 			return err
 		}
-		return s.moveVM(v, toHost)
+		to, err := s.hostNamed(toHost)
+		if err != nil {
+			return err
+		}
+		if err := to.checkTakes(v); err != nil {
+			return err
+		}
+		if s.moveVM(v, to); v.power == poweredOn && s.opts.Assumptions.VMotionChangesBootTime {
+			v.bootTime = new(time.Now().UTC())
+		}
+		return nil
 	})
 }

@@ -160,18 +160,29 @@ func (e *edit) addDisk(device *types.VirtualDisk, operation types.VirtualDeviceC
 		if !e.exists(a.disk) {
 			e.store(a.disk)
 		}
-		if a.disk.attached() {
-			e.report(DiskOnTwoVMs, a.disk)
-		}
+		e.reportOtherHolders(a.disk)
 		if err := e.replaceFile(a.disk, operation); err != nil {
 			return err
 		}
 		if err := e.plug(e.vm, a); err != nil {
 			return err
 		}
-		e.vm.hold(a)
+		if e.vm.hold(a); e.vm.writes() {
+			a.disk.breakExpiredLocks()
+		}
 		return nil
 	}, nil
+}
+
+// reportOtherHolders records the add of a disk that is still another VM's.
+func (e *edit) reportOtherHolders(d *disk) {
+	lockedByOther := slices.ContainsFunc(d.strayLocks, func(l *strayLock) bool { return l.vm != e.vm })
+	switch {
+	case lockedByOther || slices.ContainsFunc(d.holders, func(v *vm) bool { return v.writes() || v.registered && !v.host.silent() }):
+		e.report(DiskOnTwoVMs, d)
+	case d.hasLostConsumer():
+		e.report(DiskTakenFromLostHost, d)
+	}
 }
 
 func (e *edit) diskToAdd(path string, sizeMB int64, operation types.VirtualDeviceConfigSpecFileOperation) (*disk, error) {
@@ -211,7 +222,9 @@ func (e *edit) checkAttachable(a slot) error {
 	case v.power == poweredOn && d.lockedAgainst(v):
 		e.report(LockedDiskAttach, d)
 		e.callHook(e.opts.Hooks.Frozen, v)
-		return faultf(&types.GenericVmConfigFault{Reason: "Failed to add disk"}, "Failed to add disk '%s'.", a)
+		return diskLocked("Failed to add disk '%s'.", a.String())
+	case d.hasLostConsumer() && e.opts.Assumptions.LostConsumersBlockAdds:
+		return invalidState()
 	case d.changeTracking && !v.changeTracking:
 		return invalidState()
 	}
@@ -251,6 +264,9 @@ func (e *edit) removeDisk(device *types.VirtualDisk, operation types.VirtualDevi
 	a := e.after.slotWhere(func(a slot) bool { return a.key() == device.Key })
 	if a.disk == nil || e.vm.pins(a.disk) {
 		return nil, e.invalid("key")
+	}
+	if e.vm.booting() && !e.opts.Assumptions.BootingGuestsReleaseDisks {
+		return nil, faultf(&types.GenericVmConfigFault{Reason: "The guest did not release the device"}, "Failed to remove disk '%s'.", a)
 	}
 	e.after.vacate(a.disk)
 	return func() error {

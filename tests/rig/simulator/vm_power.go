@@ -22,10 +22,14 @@ func (s *Sim) powerOn(v *vm) error {
 		}
 	}
 	resumes := v.power == suspended
-	v.power = poweredOn
+	v.power, v.failover, v.guestCopy = poweredOn, nil, nil
 	s.reconfigured(v)
+	for _, a := range v.slots {
+		a.disk.breakExpiredLocks()
+	}
 	if resumes {
 		s.callHook(s.opts.Hooks.Resumed, v)
+		s.finishBoot(v)
 		return nil
 	}
 	v.bootTime = new(time.Now().UTC())
@@ -33,6 +37,7 @@ func (s *Sim) powerOn(v *vm) error {
 		s.noteFailure(s.plug(v, a))
 	}
 	s.callHook(s.opts.Hooks.PoweredOn, v)
+	s.startBoot(v)
 	return nil
 }
 
@@ -49,12 +54,16 @@ func (s *Sim) halt(v *vm) {
 	if v.power == poweredOff {
 		return
 	}
+	s.cutGuestDisks(v)
+	v.power, v.boot, v.diskless, v.lockBroken = poweredOff, nil, false, false
+	s.touch(&v.object)
+	s.callHook(s.opts.Hooks.PoweredOff, v)
+}
+
+func (s *Sim) cutGuestDisks(v *vm) {
 	if v.guest != nil {
 		s.noteFailure(v.guest.PowerOff())
 	}
-	v.power = poweredOff
-	s.touch(&v.object)
-	s.callHook(s.opts.Hooks.PoweredOff, v)
 }
 
 func (s *Sim) suspend(v *vm) error {
@@ -82,7 +91,7 @@ func (s *Sim) reset(v *vm) error {
 
 // showsGuest reports whether a slot's disk is a device in the VM's guest.
 func (s *Sim) showsGuest(v *vm, a slot) bool {
-	return s.opts.GuestDisks && v.guest != nil && v.power != poweredOff && !a.disk.boot
+	return s.opts.GuestDisks && v.guest != nil && v.power != poweredOff && !v.diskless && !a.disk.boot
 }
 
 func (s *Sim) plug(v *vm, a slot) error {

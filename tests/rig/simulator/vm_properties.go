@@ -17,9 +17,9 @@ func (v *vm) hasConfig() bool {
 // shownPower is the power state as vCenter believes it.
 func (s *Sim) shownPower(v *vm) types.VirtualMachinePowerState {
 	switch {
-	case v.connectionState() == connected:
+	case v.inTouch():
 		return v.power
-	case s.opts.Assumptions.LostHostReportsPoweredOff:
+	case v.connectionState() != connected && s.opts.Assumptions.LostHostReportsPoweredOff:
 		return poweredOff
 	}
 	return v.lastKnownPower
@@ -34,6 +34,7 @@ func (s *Sim) renderVM(v *vm) mo.Reference {
 	if m.Runtime.PowerState != poweredOff {
 		m.Runtime.BootTime = v.bootTime
 	}
+	s.showHA(v, &m.Runtime)
 	m.Summary = types.VirtualMachineSummary{
 		Vm: new(v.ref), Runtime: m.Runtime, OverallStatus: m.OverallStatus,
 		Config: types.VirtualMachineConfigSummary{Name: v.name, VmPathName: v.vmx},
