@@ -5,8 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"slices"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -46,13 +44,8 @@ func labCommands() []*cobra.Command {
 			return nil
 		},
 	}
-	commands := []*cobra.Command{
-		upCommand(&name),
-		down,
-		violations,
-		orderCommand(&name, "power", "Power a node's VM off or on in vCenter", "off", "on"),
-		orderCommand(&name, "kubelet", "Stop or start a node's kubelet, while its containers go on", "stop", "start"),
-	}
+	send := func(ctx context.Context, o lab.Order) error { return lab.Send(ctx, name, o) }
+	commands := append(orderCommands(send), upCommand(&name), down, violations)
 	for _, command := range commands {
 		command.Flags().StringVar(&name, "name", defaultLab, "which of this checkout's labs")
 	}
@@ -65,19 +58,5 @@ func printViolations(out io.Writer, found []simulator.Violation) {
 	}
 	for _, v := range found {
 		_, _ = fmt.Fprintln(out, "Violation:", v)
-	}
-}
-
-func orderCommand(name *string, subject, short string, verbs ...string) *cobra.Command {
-	use := fmt.Sprintf("%s %s NODE", subject, strings.Join(verbs, "|"))
-	return &cobra.Command{
-		Use:   use,
-		Short: short,
-		RunE: func(cmd *cobra.Command, args []string) error {
-			if len(args) != 2 || !slices.Contains(verbs, args[0]) {
-				return fmt.Errorf("usage: vmdk-lab %s", use)
-			}
-			return lab.Send(cmd.Context(), *name, lab.Order{Action: subject + " " + args[0], Node: args[1]})
-		},
 	}
 }

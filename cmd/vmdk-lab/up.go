@@ -28,6 +28,7 @@ const (
 func upCommand(name *string) *cobra.Command {
 	var o lab.Options
 	var valuesFile string
+	var losses lossFlags
 	command := &cobra.Command{
 		Use:   "up",
 		Short: "Start Kubernetes with the driver and a simulated vCenter, and leave it running",
@@ -35,6 +36,9 @@ func upCommand(name *string) *cobra.Command {
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if o.Simulator.Nodes < 1 || o.Simulator.Nodes > lab.MaxNodes {
 				return fmt.Errorf("--nodes must be from 1 to %d", lab.MaxNodes)
+			}
+			if err := losses.apply(&o.Simulator); err != nil {
+				return err
 			}
 			if os.Getenv(detachedVariable) == "" {
 				return detach(cmd.Context())
@@ -63,6 +67,7 @@ func upCommand(name *string) *cobra.Command {
 	flags.DurationVar(&o.Simulator.RTT, "rtt", 20*time.Millisecond, "round trip to vCenter")
 	flags.StringVar(&valuesFile, "values", "", "a file of chart values")
 	flags.BoolVar(&o.NoDriver, "no-driver", false, "make the driver's namespace and Secret, but do not install it")
+	losses.addTo(command)
 	return command
 }
 

@@ -33,6 +33,8 @@ const (
 // Options describe a lab. The zero value has three nodes and the driver as it is shipped.
 type Options struct {
 	// Simulator describes vCenter; its Nodes are the cluster's. The lab sets Dir, Listener, GuestDisks and Hooks.
+	// Its HA and Timeline say what follows a host's loss. Its BootTime passes between a power-on and the
+	// start of the node's processes, except when the lab starts.
 	Simulator simulator.Options
 	// Config varies the driver's configuration file.
 	Config simulator.ConfigOptions
@@ -130,7 +132,9 @@ func (l *Lab) startVCenter(ctx context.Context) (err error) {
 	thaw := l.hook(ctx, func(n *Node, _ context.Context) error { return n.setFrozen(false) })
 	freeze := l.hook(ctx, func(n *Node, _ context.Context) error { return n.setFrozen(true) })
 	o.Hooks = simulator.Hooks{
-		PoweredOn:  l.hook(ctx, (*Node).boot),
+		// A node is one set of processes, so an old copy that still runs has to end when HA starts a new one.
+		PoweredOn:  l.hook(ctx, (*Node).halt),
+		Booted:     l.hook(ctx, (*Node).boot),
 		PoweredOff: l.hook(ctx, (*Node).halt),
 		Suspended:  freeze,
 		Resumed:    thaw,

@@ -36,7 +36,7 @@ type Node struct {
 	cgroup cgroup
 
 	mu      sync.Mutex
-	guest   *guest // nil while the VM is off
+	guest   *guest // nil while the VM is off, and during its boot time
 	booted  time.Time
 	retired bool
 }
@@ -145,12 +145,12 @@ func (n *Node) running() (*guest, error) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	if n.guest == nil {
-		return nil, fmt.Errorf("%s is powered off", n.Name)
+		return nil, fmt.Errorf("%s is powered off, or has yet to boot", n.Name)
 	}
 	return n.guest, nil
 }
 
-// Booted is when the node last began to boot.
+// Booted is when the node last started its processes, which is after the simulator's BootTime.
 func (n *Node) Booted() time.Time {
 	n.mu.Lock()
 	defer n.mu.Unlock()

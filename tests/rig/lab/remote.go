@@ -13,18 +13,37 @@ import (
 
 // An Order is what another process asks of a running lab.
 type Order struct {
-	// Action is "power off", "power on", "kubelet stop" or "kubelet start".
+	// Action is "power off", "power on", "kubelet stop", "kubelet start", "host kill", "host isolate",
+	// "host restore", "vcenter down" or "vcenter up".
 	Action string
-	Node   string
+	// Target is the node or the host.
+	Target string
+	// From is what "host isolate" cuts the host off from.
+	From simulator.Isolation
 }
 
 type remote struct{ lab *Lab }
 
 // Obey has the form that net/rpc asks for.
 func (r remote) Obey(o Order, _ *struct{}) error {
-	node := r.lab.Node(o.Node)
+	switch sim := r.lab.Sim; o.Action {
+	case "host kill":
+		return sim.KillHost(o.Target)
+	case "host isolate":
+		return sim.IsolateHostFrom(o.Target, o.From)
+	case "host restore":
+		return sim.RestoreHost(o.Target)
+	case "vcenter down", "vcenter up":
+		sim.SetOutage(o.Action == "vcenter down")
+		return nil
+	}
+	return r.obeyOnNode(o)
+}
+
+func (r remote) obeyOnNode(o Order) error {
+	node := r.lab.Node(o.Target)
 	if node == nil {
-		return fmt.Errorf("there is no node %q; the nodes are %s to %s", o.Node, nodeName(0), nodeName(len(r.lab.Nodes())-1))
+		return fmt.Errorf("there is no node %q; the nodes are %s to %s", o.Target, nodeName(0), nodeName(len(r.lab.Nodes())-1))
 	}
 	switch o.Action {
 	case "power off":
