@@ -27,6 +27,8 @@ failover:
   enabled: true
   # Only report what failover would do.
   dryRun: false
+  # Move the pods of a VM that vSphere HA has restarted, without waiting for it to boot.
+  atHARestart: true
   # For a running VM whose node is Not Ready: detach, power-off, reboot or wait.
   # The Node label csi.vmdk.dev/unresponsive-node overrides it.
   unresponsiveNode: detach

@@ -28,20 +28,21 @@ func (t *term) act(ctx context.Context, v view, d decision.Decision, m *nodeStat
 	case decision.StepPowerOff:
 		did = fmt.Sprintf("powered off the VM, since the node has been Not Ready since %s", f.NotReadySince.UTC().Format(time.RFC3339))
 		if cmp.Or(f.Mode, t.options.Policy.Unresponsive) == Reboot && !f.Reboot.UnderWay {
-			did += fmt.Sprintf("; it stays off, since its last reboot was at %s, less than --reboot-interval ago", f.Reboot.At.UTC().Format(time.RFC3339))
+			did += fmt.Sprintf("; it stays off, since its last reboot was at %s, less than --reboot-interval ago", f.Reboot.Last.UTC().Format(time.RFC3339))
 		}
 		err = t.powerOff(ctx, v, d, m)
 	case decision.StepBeginReboot:
-		did, err = "the VM will be powered off, and on again once its pods have moved", t.writeReboot(ctx, v, &f.NodeID)
+		did = "the VM will be powered off, and on again once its pods have moved"
+		err = t.annotate(ctx, node, decision.RebootingAnnotation, new(f.NodeID+" "+f.Now.UTC().Format(time.RFC3339Nano)))
 	case decision.StepPowerOn:
 		did, err = "powered the VM on again", t.powerOn(ctx, v, d, m)
 	case decision.StepEndReboot:
-		did, err = f.Detail+"; failover has no more to do with its power", t.writeReboot(ctx, v, nil)
+		did, err = f.Detail+"; failover has no more to do with its power", t.annotate(ctx, node, decision.RebootingAnnotation, nil)
 	case decision.StepMarkUnreachable:
 		did = f.Detail + "; if it leaves the inventory now, that will not prove it gone"
-		err = t.mark(ctx, v, d.Volumes, map[string]*string{UnreachableAnnotation: &f.NodeID, decision.VMOffAnnotation: nil})
+		err = t.mark(ctx, v, d, &f.NodeID)
 	case decision.StepMarkReachable:
-		did, err = f.Detail, t.mark(ctx, v, d.Volumes, map[string]*string{UnreachableAnnotation: nil, decision.VMOffAnnotation: nil})
+		did, err = f.Detail, t.mark(ctx, v, d, nil)
 	case decision.StepCordon, decision.StepFence:
 		if did = f.Detail + "; the node takes no new pods"; d.Step == decision.StepFence {
 			did = fmt.Sprintf("%s; fencing volumes %s of pods %s", f.Detail, lists.Brief(d.Volumes), lists.Brief(d.Pods))

@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"slices"
 	"strings"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -53,10 +52,8 @@ func (t *term) writeFence(ctx context.Context, node *corev1.Node, r decision.Fen
 	return t.patchNode(ctx, node, map[string]*string{FenceAnnotation: new(string(body))}, taints)
 }
 
-// writeReboot begins the reboot of a VM, or ends it for nil.
-func (t *term) writeReboot(ctx context.Context, v view, nodeID *string) error {
-	at := v.facts.Now.UTC().Format(time.RFC3339)
-	return t.patchNode(ctx, v.node, map[string]*string{decision.RebootingAnnotation: nodeID, decision.RebootedAtAnnotation: &at}, v.node.Spec.Taints)
+func (t *term) annotate(ctx context.Context, node *corev1.Node, key string, value *string) error {
+	return t.patchNode(ctx, node, map[string]*string{key: value}, node.Spec.Taints)
 }
 
 func (t *term) releaseVolumes(ctx context.Context, node *corev1.Node, volumes []string) error {
@@ -67,9 +64,10 @@ func (t *term) releaseVolumes(ctx context.Context, node *corev1.Node, volumes []
 	return t.send(ctx, node, mergePatch{Status: map[string][]corev1.UniqueVolumeName{"volumesInUse": append(inUse, marker)}}, "status")
 }
 
-// mark sets or removes annotations on the volumes' VolumeAttachments, and then on the Node if it exists.
-func (t *term) mark(ctx context.Context, v view, volumes []string, annotations map[string]*string) error {
-	err := t.writeAttachments(ctx, v.facts, volumes, func(va decision.Attachment) error {
+// mark puts a VM in doubt, or out of it for nil: on the volumes' VolumeAttachments, and then on the Node if it exists.
+func (t *term) mark(ctx context.Context, v view, d decision.Decision, nodeID *string) error {
+	annotations := map[string]*string{UnreachableAnnotation: nodeID, decision.VMOffAnnotation: nil}
+	err := t.writeAttachments(ctx, v.facts, d.Volumes, func(va decision.Attachment) error {
 		var patch mergePatch
 		patch.Metadata.UID, patch.Metadata.Annotations = va.UID, annotations
 		body, err := json.Marshal(patch)
@@ -80,6 +78,9 @@ func (t *term) mark(ctx context.Context, v view, volumes []string, annotations m
 	})
 	if err != nil || v.node == nil {
 		return err
+	}
+	if annotations[decision.LostHostAnnotation] = nil; d.LostHost != "" {
+		annotations[decision.LostHostAnnotation] = &d.LostHost
 	}
 	return t.patchNode(ctx, v.node, annotations, v.node.Spec.Taints)
 }

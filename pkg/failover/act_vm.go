@@ -37,6 +37,13 @@ func (t *term) powerOn(ctx context.Context, v view, d decision.Decision, m *node
 	if !able {
 		return errors.New("this program's vCenter client cannot power a VM on")
 	}
+	if !v.facts.Reboot.Counted() {
+		// An earlier leader's clock may be ahead of ours.
+		at := slices.MaxFunc([]time.Time{v.facts.Now, v.facts.Reboot.Since}, time.Time.Compare)
+		if err := t.annotate(ctx, v.node, decision.RebootedAtAnnotation, new(at.UTC().Format(time.RFC3339Nano))); err != nil {
+			return err
+		}
+	}
 	return vc.PowerOn(lastcheck.With(ctx, t.lastCheck(v, d, m)), v.facts.NodeID)
 }
 

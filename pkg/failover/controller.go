@@ -60,14 +60,15 @@ type Options struct {
 
 // Controller fails nodes over while it is the leader, and is a vsphere.Guard at all times.
 type Controller struct {
-	options    Options
-	kube       kubernetes.Interface
-	caches     *caches
-	heartbeats *heartbeats
-	metrics    *metrics
-	election   *cluster.Election
-	standby    atomic.Pointer[standby]
-	term       atomic.Pointer[term]
+	options     Options
+	kube        kubernetes.Interface
+	caches      *caches
+	heartbeats  *heartbeats
+	whereabouts whereabouts
+	metrics     *metrics
+	election    *cluster.Election
+	standby     atomic.Pointer[standby]
+	term        atomic.Pointer[term]
 }
 
 // New registers its informers with factory, which the caller starts afterwards.

@@ -52,7 +52,7 @@ func (t *term) look(ctx context.Context, last view, m *nodeState) (view, error) 
 	vm := t.readVM(ctx, node, before, fromFreshRead)
 	// A look-up misses an inaccessible VM. It must be marked all the same, before it leaves the inventory.
 	if last.vm.State == decision.VMUnreachable && !vm.State.Known() && before.NodeID == last.facts.NodeID {
-		vm.State, vm.Detail = decision.VMUnreachable, last.vm.Detail
+		vm.State, vm.Detail, vm.Host, vm.LostHosts = decision.VMUnreachable, last.vm.Detail, last.vm.Host, last.vm.LostHosts
 	}
 	if node, err = t.liveNode(ctx, last.name); err != nil {
 		return view{}, err
@@ -86,13 +86,14 @@ func (t *term) lastCheck(v view, d decision.Decision, m *nodeState) func(context
 func (t *term) observe(ctx context.Context, name string, node *corev1.Node, vm decision.Reading, m *nodeState) view {
 	f := t.readKubernetes(name, node)
 	f.VM, f.Detail, f.BootTime, f.Listed, f.Snapshots = vm.State, vm.Detail, vm.BootTime, vm.Listed, vm.Snapshots
+	f.Host, f.LostHosts = vm.Host, vm.LostHosts
 	// In a vCenter outage every node is in trouble, and nothing more is read about them.
-	inTrouble := f.Fence != nil || f.VM == decision.VMOff || (len(f.Attachments) > 0 && !f.Back())
+	inTrouble := f.Fence != nil || f.LostHost != "" || f.VM == decision.VMOff || (len(f.Attachments) > 0 && !f.Back())
 	if inTrouble && f.VM.Known() {
 		t.readNeighbours(ctx, &f, name, node)
 	}
 	var beat decision.Heartbeat
-	if inTrouble && !f.Deleted && (f.VM.Known() || f.VM == decision.VMMissing || f.Fence != nil) {
+	if inTrouble && !f.Deleted && (f.VM.Known() || f.VM == decision.VMMissing || f.VM == decision.VMUnreachable || f.Fence != nil) {
 		beat = t.heartbeats.read(ctx, name)
 	}
 	f.Now = time.Now()
@@ -129,6 +130,7 @@ func (t *term) readNode(f *decision.Facts, node *corev1.Node) {
 		f.NodeID = recordedID(node)
 	}
 	f.MarkedUnreachable = f.NodeID != "" && node.Annotations[UnreachableAnnotation] == f.NodeID
+	f.LostHost = node.Annotations[decision.LostHostAnnotation]
 	f.Reboot = decision.ReadReboot(node, f.NodeID)
 	f.InUse = sets.New[string]()
 	for _, name := range node.Status.VolumesInUse {

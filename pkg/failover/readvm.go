@@ -70,7 +70,12 @@ func describeVM(vm vsphere.VM, err error) decision.Reading {
 	case vsphere.VMPoweredOff:
 		state, word = decision.VMOff, "powered off"
 	}
+	// vCenter has yet to notice. Taking a disk now would fail, or break the restart.
+	if state == decision.VMRunning && vm.HostDown {
+		state, word = decision.VMUnreachable, "lost, since vSphere HA has declared that host dead"
+	}
 	return decision.Reading{
+		Host: vm.Host, LostHosts: sets.New(vm.LostHosts...),
 		State: state, Detail: fmt.Sprintf("VM %s on host %s is %s", vm.Name, vm.Host, word),
 		BootTime: vm.BootTime, Listed: sets.New(vm.Volumes...), Snapshots: vm.HasSnapshots,
 	}

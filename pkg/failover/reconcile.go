@@ -121,7 +121,7 @@ func (t *term) takeSteps(ctx context.Context, v view, m *nodeState) (view, decis
 // schedule covers the changes that no watch reports: time, a Lease, other nodes, a VM snapshot.
 func (t *term) schedule(v view, d decision.Decision, m *nodeState) {
 	f := v.facts
-	if len(d.Holds)+len(f.Failed) == 0 && f.Fence == nil && !f.Reboot.UnderWay && m.removal == nil {
+	if len(d.Holds)+len(f.Failed) == 0 && f.Fence == nil && !f.Reboot.UnderWay && (f.LostHost == "" || f.VM != decision.VMRunning) && m.removal == nil {
 		if f.Deleted {
 			t.mu.Lock()
 			delete(t.states, v.name)
@@ -143,6 +143,7 @@ func (t *term) stateOf(name string) *nodeState {
 	defer t.mu.Unlock()
 	if t.states[name] == nil {
 		t.states[name] = &nodeState{Memory: decision.NewMemory()}
+		t.states[name].Whereabouts = t.whereabouts.get(name)
 	}
 	return t.states[name]
 }

@@ -28,6 +28,15 @@ type standby struct {
 	seenRunning sync.Map
 }
 
+// whereabouts is where this replica has seen each node's VM run, so that it knows that when it comes to lead.
+type whereabouts struct{ byNode sync.Map }
+
+func (w *whereabouts) get(node string) decision.Whereabouts {
+	stored, _ := w.byNode.Load(node)
+	seen, _ := stored.(decision.Whereabouts)
+	return seen
+}
+
 func (c *Controller) standBy(ctx context.Context, vc VCenter, events record.EventRecorder) {
 	s := &standby{Controller: c, vc: vc, events: events, queue: newNodeQueue()}
 	c.standby.Store(s)
@@ -40,9 +49,12 @@ func (s *standby) follow(ctx context.Context, name string) error {
 	if node == nil || nodeID == "" {
 		s.seenRunning.Delete(name)
 		s.heartbeats.forget(name)
+		s.whereabouts.byNode.Delete(name)
 		return nil
 	}
-	switch vm := describeVM(s.vc.VM(ctx, nodeID)); vm.State {
+	vm := describeVM(s.vc.VM(ctx, nodeID))
+	s.whereabouts.byNode.Store(name, s.whereabouts.get(name).See(vm.State, vm.Host, vm.LostHosts))
+	switch vm.State {
 	case decision.VMRunning:
 		s.seenRunning.Store(name, true)
 	case decision.VMMissing:

@@ -25,6 +25,8 @@ func BenchmarkFailover(b *testing.B) {
 	b.Run("ten-pods", powerOffs{runs: 5, pods: 10}.measure)
 	b.Run("leader-lost", powerOffs{runs: 5, leaderLost: true}.measure)
 	b.Run("kubelet-stopped", func(b *testing.B) { measureKubeletStops(b, cmp.Or(*failoverRuns, 3)) })
+	b.Run("host-lost", func(b *testing.B) { measureHostLosses(b, true) })
+	b.Run("host-lost-ha-only", func(b *testing.B) { measureHostLosses(b, false) })
 	b.Run("taint-only", powerOffs{runs: 3, taintOnly: true}.measure)
 }
 

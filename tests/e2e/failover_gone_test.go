@@ -38,22 +38,7 @@ func TestVMDeleted(t *testing.T) {
 }
 
 func TestHostLost(t *testing.T) {
-	c, nodes := failoverLab(t, 3, "")
-	t.Run("HA restarts the VM", func(t *testing.T) {
-		t.Parallel()
-		c, node := c.Sub(t), nodes[0]
-		writer, host := c.databasesOn(node)[0], c.Sim.VM(node).Host
-		require.NoError(t, c.Sim.KillHost(host))
-		assert.Contains(t, c.WaitEvent(node, "FailoverHeldVMUnreachable").Message, host)
-		c.WaitEvent(node, "NodeNotReady")
-		c.requireKept(writer)
-
-		require.NoError(t, c.Sim.RestartOnHost(node, c.Sim.VM(refuge).Host))
-		c.requireRestarted(writer)
-		c.waitRejoined(node)
-		assert.Empty(t, c.failoverSteps(node))
-	})
-
+	c, nodes := failoverLab(t, 2, "")
 	// vanish takes a VM out of the inventory while it runs on an isolated host.
 	vanish := func(c *Cluster, node string) (writer Report, host string) {
 		writer, host = c.databasesOn(node)[0], c.Sim.VM(node).Host
@@ -69,7 +54,7 @@ func TestHostLost(t *testing.T) {
 
 	t.Run("the VM leaves the inventory, and the operator taints the Node", func(t *testing.T) {
 		t.Parallel()
-		c, node := c.Sub(t), nodes[1]
+		c, node := c.Sub(t), nodes[0]
 		writer, host := vanish(c, node)
 		require.NoError(t, c.Sim.KillHost(host))
 		c.Kubectl("taint", "node", node, outOfServiceTaint)
@@ -78,7 +63,7 @@ func TestHostLost(t *testing.T) {
 
 	t.Run("the VM leaves the inventory, the Node is deleted, and the operator annotates the attachment", func(t *testing.T) {
 		t.Parallel()
-		c, node := c.Sub(t), nodes[2]
+		c, node := c.Sub(t), nodes[1]
 		writer, host := vanish(c, node)
 		attachment := c.Attachments()[0].Name
 

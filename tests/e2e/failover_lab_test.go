@@ -33,7 +33,12 @@ func failoverLab(t *testing.T, others int, values string) (c *Cluster, nodes []s
 
 // emptyFailoverLab is failoverLab without the crowds.
 func emptyFailoverLab(t *testing.T, others int, values string) (c *Cluster, nodes []string) {
-	o := lab.Options{
+	o, nodes := failoverLabOptions(others, values)
+	return Exclusive(t, o), nodes
+}
+
+func failoverLabOptions(others int, values string) (o lab.Options, nodes []string) {
+	o = lab.Options{
 		Simulator: simulator.Options{Nodes: 1 + others},
 		Values:    "controller: {replicas: 1, nodeSelector: {kubernetes.io/hostname: " + refuge + "}}\n" + values,
 	}
@@ -41,7 +46,7 @@ func emptyFailoverLab(t *testing.T, others int, values string) (c *Cluster, node
 		o.Simulator.Hosts = append(o.Simulator.Hosts, simulator.HostSpec{Name: fmt.Sprintf("host-%d", n)})
 		nodes = append(nodes, fmt.Sprintf("node-%d", n))
 	}
-	return Exclusive(t, o), nodes[1:]
+	return o, nodes[1:]
 }
 
 // placed is a workload that runs on the first of the nodes while it can, and otherwise on the second.

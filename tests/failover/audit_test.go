@@ -194,6 +194,8 @@ func (w *world) auditSpec(before, patch *corev1.Node) string {
 		return "begin-reboot"
 	case reboots:
 		return "end-reboot"
+	case patch.Annotations[rebootedAtAnnotation] != "":
+		return "count-reboot"
 	case isOut && !wasOut:
 		assert.NotEqual(w.t, types.VirtualMachinePowerStatePoweredOn, w.sim.VM(before.Name).Power, "a running VM is declared out of service")
 		assert.NotEqual(w.t, corev1.ConditionTrue, before.Status.Conditions[0].Status, "a Ready node is declared out of service")

@@ -13,7 +13,7 @@ import (
 	"github.com/vmdk-csi/vmdk-csi/tests/rig/simulator"
 )
 
-const rebootingAnnotation = "csi.vmdk.dev/rebooting"
+const rebootingAnnotation, rebootedAtAnnotation = "csi.vmdk.dev/rebooting", "csi.vmdk.dev/rebooted-at"
 
 func rebooting(t *testing.T, privileges ...string) (*world, *pod) {
 	w := newWorld(t)
@@ -36,13 +36,13 @@ func (w *world) waitRebooted(name string) {
 	w.kubeletReports(name)
 	w.eventually(name+" has only the time of its reboot left", func() bool {
 		node := w.node(name)
-		return len(node.Spec.Taints) == 0 && len(node.Annotations) == 1 && node.Annotations["csi.vmdk.dev/rebooted-at"] != ""
+		return len(node.Spec.Taints) == 0 && len(node.Annotations) == 1 && node.Annotations[rebootedAtAnnotation] != ""
 	})
 }
 
 func TestRebootResumesAfterEachStep(t *testing.T) {
 	t.Parallel()
-	for _, moment := range after([]string{"begin-reboot", "power-off", "fence", "release-volumes", "power-on"}) {
+	for _, moment := range after([]string{"begin-reboot", "power-off", "fence", "release-volumes", "count-reboot", "power-on"}) {
 		t.Run(moment, func(t *testing.T) {
 			w, p := rebooting(t, simulator.PowerOff, simulator.PowerOn)
 			killed := w.at(moment, w.controller.kill)
@@ -93,6 +93,11 @@ func TestKubeletBackBeforeThePowerOffEndsTheReboot(t *testing.T) {
 	require.NotContains(t, w.node(w.lost).Annotations, rebootingAnnotation)
 	require.NotContains(t, w.stepsOn(w.lost), "power-off")
 	w.requireStays(p)
+
+	// That was no reboot, so the limit allows one.
+	w.silence(w.lost)
+	w.requireMoves(p)
+	w.waitRebooted(w.lost)
 }
 
 func TestRefusedPowerOnIsReportedAndHoldsUpNoPod(t *testing.T) {

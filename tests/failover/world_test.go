@@ -59,17 +59,19 @@ type world struct {
 	hidesNamespaces bool
 }
 
-func newWorld(t *testing.T) *world {
+func newWorld(t *testing.T) *world { return newWorldOn(t, simulator.Options{}) }
+
+func newWorldOn(t *testing.T, vCenter simulator.Options) *world {
 	if noKubernetes != nil {
 		asroot.Lacks(t, "Kubernetes: "+noKubernetes.Error())
 	}
 	t.Parallel()
 	name := fmt.Sprintf("w%d", worlds.Add(1))
 	w := &world{
-		t: t, name: name, driver: name + ".csi.vmdk.dev", kube: controlPlane.Client, sim: simulator.New(t, simulator.Options{}),
+		t: t, name: name, driver: name + ".csi.vmdk.dev", kube: controlPlane.Client, sim: simulator.New(t, vCenter),
 		lost: name + "-lost", spare: name + "-spare", third: name + "-third", ids: map[string]string{}, hooks: map[string]func(){},
 		kubelets: map[string]func(){},
-		policy:   failover.Policy{Enabled: true, Unresponsive: failover.Detach}, leaseDuration: patience,
+		policy:   failover.Policy{Enabled: true, Unresponsive: failover.Detach, CatchRestarts: true}, leaseDuration: patience,
 	}
 	t.Cleanup(func() {
 		if t.Failed() {

@@ -98,6 +98,9 @@ spec:
             {{- if .Values.failover.dryRun }}
             - --failover-dry-run
             {{- end }}
+            {{- if eq (toString .Values.failover.atHARestart) "false" }}
+            - --failover-at-ha-restart=false
+            {{- end }}
             - --unresponsive-node={{ .Values.failover.unresponsiveNode }}
             - --power-off-delay={{ .Values.failover.powerOffDelay }}
             {{- with .Values.failover.rebootInterval }}

@@ -107,6 +107,7 @@ func checkVCenter(ctx context.Context, in *admin.Installation, r *report.Report,
 	f.Disks = survey.ReadDisks(ctx, in, vc, o.VolumeIDs())
 	r.Add(checkPrivileges(ctx, vc, f)...)
 	r.Add(checkNodes(f)...)
+	r.Add(checkHA(f)...)
 	r.Add(checkPlacement(ctx, vc, o)...)
 
 	// A detach that ends while vCenter is read would look like a missing disk. So Kubernetes is read again,

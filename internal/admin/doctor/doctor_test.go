@@ -102,6 +102,10 @@ func TestDoctorNamesEachFaultWithItsRemedy(t *testing.T) {
 			s.Grant(simulator.PowerOff)
 			s.EditNode("node-1", func(n *corev1.Node) { n.Labels = map[string]string{"csi.vmdk.dev/unresponsive-node": "reboot"} })
 		}, want: []string{"error privileges"}, says: "PowerOn"},
+		"a node that HA does not restart": {
+			sim:   simulator.Options{Nodes: 2, HA: []string{simulator.DefaultCluster}},
+			plant: func(s *admintest.Site) { s.Must(s.SetHARestart("node-2", false)) }, says: "if their host dies: node-2",
+		},
 		"hidden VM": {plant: func(s *admintest.Site) { s.Must(s.SetHidden("node-2", true)) }, want: []string{"error vm-match node-2"}},
 		"twin": {plant: func(s *admintest.Site) {
 			_, err := s.AddVM(simulator.VMSpec{Name: "twin", UUID: s.VM("node-1").UUID, PoweredOff: true})

@@ -57,6 +57,21 @@ func checkNodes(f facts) (findings []report.Finding) {
 	return findings
 }
 
+// checkHA names the nodes whose pods would wait for an operator if their host died.
+func checkHA(f facts) []report.Finding {
+	var unprotected []string
+	for _, node := range f.VMs {
+		if node.Err == nil && node.VM.State == vsphere.VMRunning && !node.VM.HAProtected {
+			unprotected = append(unprotected, node.Name)
+		}
+	}
+	if len(unprotected) == 0 {
+		return nil
+	}
+	return []report.Finding{report.Found(report.Note, "ha", "", "vSphere HA does not protect these nodes, so their pods wait for you if their host dies").
+		Listing(unprotected).Fix("Turn HA on in their cluster, and give their VMs a restart priority other than Disabled.")}
+}
+
 func checkVM(node survey.Node) (findings []report.Finding) {
 	vm := node.VM
 	if ids := cluster.VMUUIDs(&node.Node); len(ids) > 0 && !slices.Contains(ids, vm.NodeID) {

@@ -71,7 +71,10 @@ func TestSelfTestFailsOnEachAssumptionThatMatters(t *testing.T) {
 		NoInlineMetadata RejectConcurrentTasks TasksEndWithSession SuspendedAcceptsChanges LostHostReportsPoweredOff
 		LostHostTasksWait IndependentDisksSnapshotAndGrow AttachedDisksExtendAndRelocate CopiesGetFreshUUID CopiesInheritMetadata UniqueNames
 		RunningCreatesAreListed FullDatastoreAccepts UnknownPolicyAccepted ExtendNeedsNoPrivilege ExtendNeedsNoEditDevice ProfileNeedsNoPrivilege HiddenVMsStayInLists
-		BusyVMsTakeSnapshots FailedDeletesLeaveNoDelta SnapshotTasksHoldTheirDisk`)
+		BusyVMsTakeSnapshots FailedDeletesLeaveNoDelta SnapshotTasksHoldTheirDisk
+		LostHostShowsEarly LostConsumersAreNotNamed LostConsumersFailReads LostConsumerTasksWait LostConsumersBlockAdds HAChangesTheReference
+		RunningVMsAreNotReregistered DisabledRestartShowsProtected RestartLeavesTakenDisksOut FailedRestartIsFinal FailedRestartMovesTheVM
+		BootingGuestsReleaseDisks VMotionChangesBootTime`)
 	t.Parallel()
 	var allHarmless simulator.Options
 	for field := range reflect.TypeFor[simulator.Assumptions]().Fields() {

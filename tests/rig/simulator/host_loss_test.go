@@ -44,9 +44,10 @@ func steppedBothWays(t *testing.T, o simulator.Options, flipped simulator.Assump
 }
 
 // at moves the clock to that many seconds after the start.
-func (vc *stepped) at(seconds time.Duration) {
-	vc.ok(vc.Advance(seconds*time.Second - vc.elapsed))
-	vc.elapsed = seconds * time.Second
+func (vc *stepped) at(seconds int) {
+	target := time.Duration(seconds) * time.Second
+	vc.ok(vc.Advance(target - vc.elapsed))
+	vc.elapsed = target
 }
 
 func (vc *stepped) host() types.HostRuntimeInfo {
@@ -109,7 +110,7 @@ func TestBriefIsolationLeavesNoTrace(t *testing.T) {
 }
 
 func TestDeadHostsLocksExpire(t *testing.T) {
-	for kind, lifetime := range map[string]time.Duration{"VMFS": 16, "NFS": 35} {
+	for kind, lifetime := range map[string]int{"VMFS": 16, "NFS": 35} {
 		t.Run(kind, func(t *testing.T) {
 			o := simulator.Options{Datastores: []simulator.DatastoreSpec{{Name: simulator.DefaultDatastore, Type: kind}}}
 			steppedBothWays(t, o, simulator.Assumptions{LostConsumersBlockAdds: true}, func(vc *stepped, refused bool) {

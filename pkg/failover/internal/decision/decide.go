@@ -53,11 +53,12 @@ const (
 
 // Decision is the next step or, when there is none, the reasons for not doing more.
 type Decision struct {
-	Step    Step
-	Volumes []string
-	Pods    []Pod
-	Fence   Fence // the record to write, for StepCordon, StepFence and StepCancel
-	Holds   []Hold
+	Step     Step
+	Volumes  []string
+	Pods     []Pod
+	Fence    Fence  // the record to write, for StepCordon, StepFence and StepCancel
+	LostHost string // likewise, for StepMarkUnreachable and StepMarkReachable
+	Holds    []Hold
 }
 
 // Decide is a pure function. It gives one step at a time and remembers nothing, so a new leader
@@ -67,6 +68,7 @@ func Decide(policy Policy, f Facts) Decision {
 		return d
 	}
 	want := policy.intend(f)
+	want.volumes = want.volumes.Union(f.strays())
 	if want.powerOff {
 		return policy.beforePowerOff(f)
 	}
@@ -90,16 +92,16 @@ func (d Decision) StillDue(policy Policy, f Facts) bool {
 func correctMarks(f Facts) Decision {
 	alive := f.VM.alive() || (!f.VM.down() && f.Lease == LeaseRenewing)
 	// The doubt is kept twice, since the vSphere cloud provider deletes the Node of a VM that has left the inventory.
-	inDoubt := f.VM == VMUnreachable || (f.doubted() && f.VM == VMMissing)
+	inDoubt := f.VM == VMUnreachable || (f.doubted() && f.VM == VMMissing) || f.reregistered()
 	unmarked := f.attachmentsMarked(false)
-	nodeUnmarked := !f.Deleted && !f.MarkedUnreachable && (len(f.Attachments) > 0 || f.Fence != nil)
+	nodeUnmarked := !f.Deleted && (!f.MarkedUnreachable || f.LostHost != f.hostToNote()) && (len(f.Attachments) > 0 || f.Fence != nil)
 	switch {
 	case f.Fence.setOutOfService() && (alive || f.OutOfService != Ours):
 		return Decision{Step: StepInService}
 	case inDoubt && (len(unmarked) > 0 || nodeUnmarked):
-		return Decision{Step: StepMarkUnreachable, Volumes: unmarked}
-	case f.doubted() && f.VM.Known() && f.VM != VMGone:
-		return Decision{Step: StepMarkReachable, Volumes: f.attachmentsMarked(true)}
+		return Decision{Step: StepMarkUnreachable, Volumes: unmarked, LostHost: f.hostToNote()}
+	case (f.doubted() || f.LostHost != f.hostToNote()) && f.VM.Known() && f.VM != VMGone && !inDoubt:
+		return Decision{Step: StepMarkReachable, Volumes: f.attachmentsMarked(true), LostHost: f.hostToNote()}
 	}
 	return Decision{}
 }
@@ -225,8 +227,8 @@ func unfence(f Facts, want intent) Decision {
 	if f.Fence == nil || f.Fence.setOutOfService() || f.AwaitingKubelet || want.cordon {
 		return Decision{}
 	}
-	clean := f.Ready && !f.VM.down() && f.VM != VMSuspended && !slices.ContainsFunc(f.Pods, f.recorded) &&
-		!slices.ContainsFunc(f.Fence.Volumes, func(v string) bool { return f.attached(v) || f.InUse.Has(v) })
+	clean := f.Ready && !f.restarted() && !f.VM.down() && f.VM != VMSuspended && !slices.ContainsFunc(f.Pods, f.recorded) &&
+		!slices.ContainsFunc(f.Fence.Volumes, func(v string) bool { return f.attached(v) || f.InUse.Has(v) || want.volumes.Has(v) })
 	if f.Fence.HasVolumes() && !clean {
 		return Decision{}
 	}

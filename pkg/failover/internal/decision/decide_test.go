@@ -16,7 +16,7 @@ import (
 
 var (
 	epoch         = time.Date(2026, 1, 1, 12, 0, 0, 0, time.UTC)
-	defaultPolicy = Policy{Enabled: true, Unresponsive: Detach, PowerOffDelay: 30 * time.Second, RebootInterval: time.Hour}
+	defaultPolicy = Policy{Enabled: true, Unresponsive: Detach, PowerOffDelay: 30 * time.Second, RebootInterval: time.Hour, CatchRestarts: true}
 	errPinned     = fmt.Errorf("snapshot nightly: %w", vsphere.ErrPinned)
 )
 
@@ -27,7 +27,7 @@ func testPod(name string, volumes ...string) Pod {
 // healthy is a node whose pod "a" uses volume "va".
 func healthy() Facts {
 	return Facts{
-		Now: epoch, NodeID: "vm", VM: VMRunning, BootTime: epoch.Add(-time.Hour), Ready: true, Spare: true,
+		Now: epoch, NodeID: "vm", VM: VMRunning, Host: "h1", Whereabouts: Whereabouts{Known: true, RanOn: "h1"}, BootTime: epoch.Add(-time.Hour), Ready: true, Spare: true,
 		VacantSince: epoch.Add(-time.Minute),
 		Listed:      sets.New("boot", "va"), InUse: sets.New("va"),
 		Attachments: map[string]Attachment{"va": {}}, Pods: []Pod{testPod("a", "va")},
@@ -41,8 +41,12 @@ func mode(m Mode) change    { return func(p *Policy, _ *Facts) { p.Unresponsive 
 
 func labelled(m Mode) change { return with(func(f *Facts) { f.Mode = m }) }
 
-func rebooted(ago time.Duration, underWay bool) change {
-	return with(func(f *Facts) { f.Reboot = RebootRecord{UnderWay: underWay, At: epoch.Add(-ago)} })
+func rebooted(ago time.Duration) change {
+	return with(func(f *Facts) { f.Reboot.Last = epoch.Add(-ago) })
+}
+
+func rebooting(ago time.Duration) change {
+	return with(func(f *Facts) { f.Reboot = RebootRecord{UnderWay: true, Since: epoch.Add(-ago)} })
 }
 
 func firstPod(edit func(*Pod)) change { return func(_ *Policy, f *Facts) { edit(&f.Pods[0]) } }
@@ -88,7 +92,20 @@ var (
 	detached = with(func(f *Facts) { delete(f.Attachments, "va") })
 	reported = with(func(f *Facts) { f.AwaitingKubelet = false })
 	tainted  = with(func(f *Facts) { f.OutOfService, f.Fence.OutOfService = Ours, epoch })
-	pinned   = stuck("vb", errPinned)
+	hostLost = with(func(f *Facts) { f.LostHosts = sets.New("h1") })
+	// movedByHA is a VM that was marked on the lost host h1, and has been on h2 for a minute.
+	movedByHA = with(func(f *Facts) {
+		f.LostHosts, f.MarkedUnreachable, f.LostHost, f.Host = sets.New("h1"), true, "h1", "h2"
+		f.BootTime, f.StateSince, f.LastRenewal, f.Still = epoch.Add(-time.Minute), epoch.Add(-time.Minute), epoch.Add(-2*time.Minute), true
+		for v := range f.Attachments {
+			f.Attachments[v] = Attachment{MarkedUnreachable: true}
+		}
+	})
+	restarted = with(func(f *Facts) {
+		movedByHA(nil, f)
+		f.MarkedUnreachable, f.Attachments["va"], f.Whereabouts.RanOn = false, Attachment{}, "h2"
+	})
+	pinned = stuck("vb", errPinned)
 )
 
 func stuck(volume string, err error) change {
@@ -221,23 +238,54 @@ func TestDecisions(t *testing.T) {
 		{name: "power-off with a tolerating pod", given: []change{notReady, mode(PowerOff), stays}, holds: []Reason{ReasonOptedOut}},
 		{name: "power-off of a VM without the disks", given: []change{notReady, mode(PowerOff), removed}, holds: []Reason{ReasonNoDisks}},
 
+		{name: "restarted by HA", given: []change{restarted, stateful}, steps: hotFailover},
+		{name: "restarted, and Not Ready", given: []change{restarted, stateful, notReady, mode(PowerOff)}, steps: hotFailover},
+		{name: "restarted, with the catch off", given: []change{restarted, func(p *Policy, _ *Facts) { p.CatchRestarts = false }}},
+		{name: "restarted, before the Lease is seen to stop", given: []change{restarted, with(func(f *Facts) { f.Still = false })}, holds: []Reason{ReasonKubeletWait}},
+		{name: "restarted, and the Lease renews", given: []change{restarted, renewing}, steps: []Step{StepMarkReachable}},
+		{name: "restarted, and kubelet has been back", given: []change{restarted, with(func(f *Facts) { f.LastRenewal = epoch.Add(-30 * time.Second) })}, steps: []Step{StepMarkReachable}},
+		{name: "restarted, and kubelet is back before the removal", given: []change{restarted, recorded, renewing}, steps: []Step{StepMarkReachable, StepCancel, StepUnfence}},
+		{name: "restarted long ago", given: []change{restarted, with(func(f *Facts) { f.Now = epoch.Add(bootGrace) })}, steps: []Step{StepMarkReachable}},
+		{name: "restarted, and a removal fails", given: []change{restarted, stuck("va", errors.New("booting"))}, steps: []Step{StepFence}, holds: []Reason{ReasonRemoval}},
+		{name: "restarted, with a pod that nothing replaces", given: []change{restarted, bare}, holds: []Reason{ReasonEviction}},
+		{name: "restarted, with an opted-out pod", given: []change{restarted, saysNo}, holds: []Reason{ReasonOptedOut}},
+		{name: "restarted, with other storage", given: []change{restarted, firstPod(func(p *Pod) { p.OtherStorage = true })}, holds: []Reason{ReasonOtherStorage}},
+		{name: "a restart ends the doubt", given: []change{movedByHA}, steps: then([]Step{StepMarkReachable}, hotFailover...)},
+		{name: "restarted, and then powered off", given: []change{restarted, off, notReady}, steps: then([]Step{StepMarkReachable}, fullFailover...)},
+		{name: "off, with a host lost, and never seen to run", given: []change{hostLost, off, renewing, with(func(f *Facts) { f.Whereabouts, f.Host = Whereabouts{}, "h2" })}, holds: []Reason{ReasonUnreachable}},
+		{name: "off, with a host lost, after it was seen to stop", given: []change{hostLost, off, with(func(f *Facts) { f.Whereabouts, f.Host = Whereabouts{Known: true}, "h2" })}, steps: offFailover},
+		{name: "registered anew during a reboot", given: []change{movedByHA, off, renewing, mode(Reboot), rebooting(0)}, holds: []Reason{ReasonUnreachable}},
+		{name: "an original is back with a fenced disk", given: []change{recorded, released, detached, reported}, steps: []Step{StepRemoveDisks, StepUnfence}},
+		{name: "moved from a host that is well", given: []change{movedByHA, with(func(f *Facts) { f.LostHosts = nil })}, steps: []Step{StepMarkReachable}},
+		{name: "moved with no mark, before its old host was lost", given: []change{movedByHA, with(func(f *Facts) {
+			f.MarkedUnreachable, f.LostHost, f.Attachments["va"] = false, "", Attachment{}
+		})}},
+		{name: "a second host is lost", given: []change{movedByHA, vmIs(VMUnreachable), with(func(f *Facts) { f.LostHosts.Insert("h2") })}, steps: []Step{StepMarkUnreachable}, holds: []Reason{ReasonUnreachable}},
+		{name: "registered anew", given: []change{movedByHA, off, notReady}, steps: offFailover},
+		{name: "registered anew just now", given: []change{movedByHA, off, notReady, with(func(f *Facts) { f.StateSince = epoch.Add(-time.Second) })}, holds: []Reason{ReasonLocks}},
+		{name: "registered anew, while the original runs", given: []change{movedByHA, off, renewing}, holds: []Reason{ReasonUnreachable}},
+		{name: "registered anew, before the Lease is seen to stop", given: []change{movedByHA, off}, steps: cordon, holds: []Reason{ReasonKubeletWait}},
+		{name: "registered anew before it could be marked", given: []change{hostLost, off, renewing, with(func(f *Facts) { f.Host = "h2" })}, steps: []Step{StepMarkUnreachable}, holds: []Reason{ReasonUnreachable}},
+		{name: "registered anew, and the old host is back", given: []change{movedByHA, off, notReady, with(func(f *Facts) { f.LostHosts = nil })}, steps: then([]Step{StepMarkReachable}, fullFailover...)},
+
 		{name: "a label powers off", given: []change{notReady, stateful, labelled(PowerOff)}, steps: powerOff},
 		{name: "a label waits", given: []change{notReady, evicted, mode(PowerOff), labelled(Wait)}, holds: []Reason{ReasonWaitMode}},
 		{name: "a misspelt label waits", given: []change{notReady, evicted, mode(PowerOff), labelled("poweroff")}, holds: []Reason{ReasonWaitMode}},
 		{name: "a label does not hold a VM that is off", given: []change{off, labelled("poweroff")}, steps: offFailover},
 
 		{name: "reboot", given: []change{notReady, stateful, mode(Reboot)}, steps: reboot, holds: []Reason{ReasonNoDisks}},
-		{name: "reboot after the interval", given: []change{notReady, mode(Reboot), rebooted(time.Hour, false)}, steps: reboot, holds: []Reason{ReasonNoDisks}},
-		{name: "reboot within the interval stays off", given: []change{notReady, mode(Reboot), rebooted(59*time.Minute, false)}, steps: powerOff},
+		{name: "reboot after the interval", given: []change{notReady, mode(Reboot), rebooted(time.Hour)}, steps: reboot, holds: []Reason{ReasonNoDisks}},
+		{name: "reboot within the interval stays off", given: []change{notReady, mode(Reboot), rebooted(59 * time.Minute)}, steps: powerOff},
+		{name: "reboot whose boot seems to come before kubelet's last report", given: []change{notReady, mode(Reboot), rebooted(30 * time.Second)}, holds: []Reason{ReasonDelay}},
 		{name: "reboot with an opted-out pod", given: []change{notReady, mode(Reboot), saysNo}, holds: []Reason{ReasonOptedOut}},
 		{name: "reboot leaves off what someone else powered off", given: []change{off, notReady, mode(Reboot)}, steps: fullFailover},
-		{name: "reboot while paused", given: []change{off, notReady, mode(Reboot), rebooted(0, true), paused}, holds: []Reason{ReasonPaused}},
-		{name: "reboot under an operator's taint", given: []change{off, notReady, mode(Reboot), rebooted(0, true), with(func(f *Facts) { f.OutOfService = Theirs })}, steps: offFailover},
-		{name: "reboot ends with its mode", given: []change{off, notReady, mode(Reboot), rebooted(0, true), labelled(PowerOff)}, steps: then(offFailover[:5], StepEndReboot, diskRemoved, StepOutOfService)},
-		{name: "reboot ends when kubelet is back first", given: []change{mode(Reboot), rebooted(0, true)}, steps: []Step{StepEndReboot}},
-		{name: "reboot outlasts a new leader's wait", given: []change{notReady, mode(Reboot), rebooted(time.Second, true), with(func(f *Facts) { f.Lease = LeaseUnknown })}, holds: []Reason{ReasonKubeletWait}},
-		{name: "reboot waits for a stuck disk", given: []change{off, notReady, mode(Reboot), rebooted(time.Second, true), stuck("va", errPinned)}, steps: []Step{StepFence}, holds: []Reason{ReasonPinned}},
-		{name: "but not for long", given: []change{off, notReady, mode(Reboot), rebooted(time.Minute, true), stuck("va", errPinned)},
+		{name: "reboot while paused", given: []change{off, notReady, mode(Reboot), rebooting(0), paused}, holds: []Reason{ReasonPaused}},
+		{name: "reboot under an operator's taint", given: []change{off, notReady, mode(Reboot), rebooting(0), with(func(f *Facts) { f.OutOfService = Theirs })}, steps: offFailover},
+		{name: "reboot ends with its mode", given: []change{off, notReady, mode(Reboot), rebooting(0), labelled(PowerOff)}, steps: then(offFailover[:5], StepEndReboot, diskRemoved, StepOutOfService)},
+		{name: "reboot ends when kubelet is back first", given: []change{mode(Reboot), rebooting(0)}, steps: []Step{StepEndReboot}},
+		{name: "reboot outlasts a new leader's wait", given: []change{notReady, mode(Reboot), rebooting(time.Second), with(func(f *Facts) { f.Lease = LeaseUnknown })}, holds: []Reason{ReasonKubeletWait}},
+		{name: "reboot waits for a stuck disk", given: []change{off, notReady, mode(Reboot), rebooting(time.Second), stuck("va", errPinned)}, steps: []Step{StepFence}, holds: []Reason{ReasonPinned}},
+		{name: "but not for long", given: []change{off, notReady, mode(Reboot), rebooting(time.Minute), stuck("va", errPinned)},
 			steps: []Step{StepFence, StepPowerOn, StepCancel, StepUnfence, StepEndReboot}, holds: []Reason{ReasonDelay}},
 
 		{name: "disabled", given: []change{off, func(p *Policy, _ *Facts) { p.Enabled = false }}},

@@ -4,4 +4,5 @@
 // takes the one Step that comes back, and starts over. When no step is left, the Holds say why.
 //
 // policy.go works out what the administrator's Policy wants done, and decide.go the next safe step towards it.
+// host.go and reboot.go add what follows the loss of a host, and the mode Reboot.
 package decision

@@ -49,6 +49,8 @@ type Facts struct {
 	VM        VMState
 	Detail    string // what vCenter said, for Events
 	BootTime  time.Time
+	Host      string
+	LostHosts sets.Set[string]
 	Listed    sets.Set[string] // the disks on the VM
 	Snapshots bool             // the VM has a snapshot, which may pin some of them
 
@@ -62,6 +64,7 @@ type Facts struct {
 	Mode              Mode // by its label, and not checked
 	Reboot            RebootRecord
 	MarkedUnreachable bool
+	LostHost          string // by its annotation
 	Fence             *Fence
 	Cordoned          bool // it has FencedTaints
 	OutOfService      TaintOwner
@@ -84,6 +87,11 @@ type Facts struct {
 	// From what this leader has seen and done. A new leader lacks these, which only makes it wait or try again.
 	Lease        LeaseState // since the last thing that may have kept kubelet from reporting
 	LeaseStopsAt time.Time
+	LastRenewal  time.Time // by kubelet's clock
+	Still        bool      // the Lease has stopped, with no allowance for what happened around the node
+	StillAt      time.Time // when it will count so
+	StateSince   time.Time // of VM
+	Whereabouts  Whereabouts
 	Removing     sets.Set[string]      // the disks whose removal is under way
 	Stuck        map[string]Failure    // the disks whose last removal failed
 	Refused      map[types.UID]Failure // the pods whose last write failed
@@ -133,7 +141,9 @@ type Pod struct {
 func (p Pod) String() string { return p.Namespace + "/" + p.Name }
 
 // Back reports that kubelet runs on the node again.
-func (f Facts) Back() bool { return f.Ready && (f.VM == VMRunning || f.VM == VMReplaced) }
+func (f Facts) Back() bool {
+	return f.Ready && (f.VM == VMRunning || f.VM == VMReplaced) && !f.restarted()
+}
 
 // barred reports that Publish refuses to put the volume on the VM. A deleted Node has nowhere to
 // keep a record, so Publish refuses it every volume. It refuses none for a VM that two Nodes claim.

@@ -45,6 +45,19 @@ func (h Heartbeat) Judge(from time.Time) (_ LeaseState, stopsAt time.Time) {
 	return LeaseUnknown, stopsAt
 }
 
+// Still is for a node whose VM has been restarted, where nothing excuses a silence. It has to see only one renewal missed,
+// if kubelet's own clock says that two were.
+func (h Heartbeat) Still() (still bool, at time.Time) {
+	if h.firstSeen.IsZero() {
+		return false, time.Time{}
+	}
+	at = later(h.firstSeen.Add(h.duration*3/10), h.renewTime.Add(h.duration/2))
+	if byOurClock := h.firstSeen.Add(h.duration / 2); byOurClock.Before(at) {
+		at = byOurClock
+	}
+	return !h.lastSeen.Before(at), at
+}
+
 func later(a, b time.Time) time.Time {
 	if a.After(b) {
 		return a

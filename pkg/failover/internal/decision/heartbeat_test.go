@@ -23,3 +23,17 @@ func TestLeaseIsJudgedByOurOwnClock(t *testing.T) {
 	assert.Equal(t, LeaseUnknown, see(59*time.Second, 10*time.Second, 40*time.Second), "kubelet gets its time anew")
 	assert.Equal(t, LeaseStopped, see(60*time.Second, 10*time.Second, 40*time.Second))
 }
+
+func TestStillNeedsOneMissedRenewalSeenAndTwoByEitherClock(t *testing.T) {
+	for name, c := range map[string]struct{ renewedAgo, watch time.Duration }{
+		"a right clock": {18 * time.Second, 12 * time.Second}, "a recent renewal": {3 * time.Second, 17 * time.Second},
+		"a clock behind": {time.Hour, 12 * time.Second}, "a clock ahead": {-time.Hour, 20 * time.Second},
+	} {
+		renewed := epoch.Add(-c.renewedAgo)
+		first := Heartbeat{}.See(epoch, epoch, renewed, leaseDuration)
+		for watched, want := range map[time.Duration]bool{c.watch - time.Second: false, c.watch: true} {
+			still, _ := first.See(epoch.Add(watched), epoch.Add(watched), renewed, leaseDuration).Still()
+			assert.Equal(t, want, still, "%s, after %s", name, watched)
+		}
+	}
+}

@@ -13,6 +13,7 @@ const (
 	ReasonAmbiguous    Reason = "VMAmbiguous"
 	ReasonSharedVM     Reason = "VMShared"
 	ReasonUnreachable  Reason = "VMUnreachable"
+	ReasonLocks        Reason = "AwaitingLocks"
 	ReasonMissing      Reason = "VMNotFound"
 	ReasonSuspended    Reason = "VMSuspended"
 	ReasonNoDisks      Reason = "DisksNotOnVM"
@@ -43,7 +44,7 @@ var AllReasons = []Reason{
 	ReasonVCenter, ReasonAmbiguous, ReasonSharedVM, ReasonUnreachable, ReasonMissing, ReasonSuspended, ReasonNoDisks,
 	ReasonKubeletAlive, ReasonKubeletWait, ReasonWaitMode, ReasonDelay, ReasonOneAtATime, ReasonMajority, ReasonEviction,
 	ReasonNotReplaced, ReasonPodGone, ReasonPodNotGone, ReasonOptedOut, ReasonOtherStorage, ReasonShared, ReasonPaused,
-	ReasonNoSpare, ReasonPartition, ReasonDryRun, ReasonPinned, ReasonRemoval, ReasonStepFailed,
+	ReasonNoSpare, ReasonPartition, ReasonDryRun, ReasonPinned, ReasonRemoval, ReasonStepFailed, ReasonLocks,
 }
 
 // Hold is a decision not to act. The zero value is none.

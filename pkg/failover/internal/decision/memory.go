@@ -25,6 +25,7 @@ type Memory struct {
 	lastLook     time.Time
 	blindUntil   time.Time // the end of the last blind spell that counted
 
+	Whereabouts Whereabouts
 	Stuck       map[string]Failure
 	Refused     map[types.UID]Failure
 	PowerOffErr error
@@ -67,6 +68,9 @@ func (m *Memory) Clone() *Memory {
 // poweredOffAt is when this leader last powered any VM off.
 func (m *Memory) Recall(f *Facts, beat Heartbeat, poweredOffAt time.Time) {
 	undisturbedSince := m.surroundings.see(f.Now, surroundings{f.VM, f.Partitioned})
+	m.Whereabouts = m.Whereabouts.See(f.VM, f.Host, f.LostHosts)
+	f.StateSince, f.Whereabouts, f.LastRenewal = undisturbedSince, m.Whereabouts, beat.renewTime
+	f.Still, f.StillAt = beat.Still()
 	// One silence is excused by one blind spell, or a vCenter that is always slow would stop failover for good.
 	watchedSince := later(undisturbedSince, beat.firstSeen)
 	if f.Now.Sub(m.lastLook) > blindSpell && !watchedSince.After(m.lastLook) && m.blindUntil.Before(watchedSince) {

@@ -39,6 +39,10 @@ type model struct {
 	renewTime time.Time
 	// excusedAt is the last moment at which kubelet was alive, could not have been seen, or had no leader watching.
 	excusedAt time.Time
+	// restartedAt is when HA last booted the VM, and registeredAt when it registered it anew and left it off.
+	// The second is zero from the next thing that happens to the VM. originalRuns says that the old copy renews the Lease.
+	restartedAt, registeredAt time.Time
+	originalRuns              bool
 
 	memory *Memory
 	beat   Heartbeat
@@ -56,8 +60,20 @@ func (m *model) look(vm Facts) Facts {
 func (m *model) lookNow() Facts { return m.look(m.truth) }
 
 func (m *model) take(t *rapid.T, d Decision) {
-	if disturbs := d.Step == StepPowerOff || d.Step == StepRemoveDisks; disturbs && !m.truth.VM.down() {
-		require.GreaterOrEqual(t, m.truth.Now.Sub(m.excusedAt), kubeletsTime, "%s before kubelet has had its time", d.Step)
+	f, silence := m.truth, m.truth.Now.Sub(m.renewTime)
+	switch disturbs := d.Step == StepPowerOff || d.Step == StepRemoveDisks; {
+	case d.Step == StepRemoveDisks && !VolumesOf(f.Pods).Union(sets.KeySet(f.Attachments)).HasAny(d.Volumes...):
+	case d.Step == StepRemoveDisks && f.VM == VMRunning && m.policy.CatchRestarts && m.restartedAt.After(m.renewTime):
+		require.GreaterOrEqual(t, silence, kubeletsTime, "a restarted VM loses a disk while its old copy may be well")
+	case disturbs && !f.VM.down():
+		require.GreaterOrEqual(t, f.Now.Sub(m.excusedAt), kubeletsTime, "%s before kubelet has had its time", d.Step)
+	case (disturbs || d.Step == StepOutOfService) && !m.registeredAt.IsZero() && f.MarkedUnreachable:
+		require.NotEqual(t, StepOutOfService, d.Step, "the original may run")
+		require.GreaterOrEqual(t, silence, kubeletsTime, "the original renews its Lease")
+		require.GreaterOrEqual(t, f.Now.Sub(m.registeredAt), 35*time.Second, "the original may have its locks")
+	}
+	if d.Step == StepPowerOn && f.LostHost != "" {
+		m.registeredAt, m.originalRuns, m.restartedAt = time.Time{}, false, f.Now.Add(time.Millisecond)
 	}
 	if d.Step != StepNone {
 		take(t, m.policy, &m.truth, d)
@@ -119,7 +135,7 @@ func (m *model) newLeader(t *rapid.T) {
 func (m *model) tick() {
 	f := &m.truth
 	f.Now = f.Now.Add(Recheck)
-	if m.renewing && f.VM != VMOff && f.VM != VMGone && f.VM != VMSuspended {
+	if m.originalRuns || m.renewing && f.VM != VMOff && f.VM != VMGone && f.VM != VMSuspended {
 		m.renewTime, m.excusedAt = f.Now, f.Now
 	}
 	if f.Partitioned || !f.VM.alive() {
@@ -180,8 +196,62 @@ func (m *model) detach(*rapid.T) {
 	}
 }
 
+// loseHost plays a host's loss, and what HA then does with the VM. The leader may or may not be quick enough to mark it.
+func (m *model) loseHost(t *rapid.T) {
+	f := &m.truth
+	if f.VM != VMRunning {
+		return
+	}
+	m.lookNow()
+	f.VM, f.LostHosts, m.renewing = VMUnreachable, f.LostHosts.Clone().Insert(f.Host), rarely(t, "the host lives")
+	if !rarely(t, "unseen") {
+		m.steps(t)
+	}
+	m.wait(time.Duration(rapid.IntRange(1, 6).Draw(t, "until HA acts")) * Recheck)
+	m.serial++
+	if f.Host = fmt.Sprint("host", m.serial); rapid.Bool().Draw(t, "restarts") {
+		f.VM, f.BootTime, m.restartedAt = VMRunning, f.Now.Add(time.Millisecond), f.Now.Add(time.Millisecond)
+	} else {
+		f.VM, m.registeredAt, m.originalRuns = VMOff, f.Now, m.renewing
+	}
+	m.steps(t)
+}
+
+// hostsReturn can bring back an original with all the disks that it had.
+func (m *model) hostsReturn(t *rapid.T) {
+	if f := &m.truth; !m.registeredAt.IsZero() && f.Fence != nil && len(f.Pods)+len(f.Attachments) == 0 && rapid.Bool().Draw(t, "the original ran on") {
+		f.VM, f.Listed = VMRunning, f.Listed.Clone().Insert(f.Fence.Volumes...)
+	}
+	m.truth.LostHosts, m.registeredAt, m.originalRuns = nil, time.Time{}, false
+}
+
+// vMotion may set the boot time, as a restart does. The host that the VM has left may be lost soon after.
+func (m *model) vMotion(t *rapid.T) {
+	f := &m.truth
+	if f.VM != VMRunning {
+		return
+	}
+	m.steps(t)
+	if f.VM != VMRunning {
+		return
+	}
+	left := f.Host
+	m.serial++
+	if f.Host = fmt.Sprint("host", m.serial); rapid.Bool().Draw(t, "sets the boot time") && f.LostHost == "" {
+		f.BootTime = f.Now.Add(time.Millisecond)
+	}
+	if m.lookNow(); rapid.Bool().Draw(t, "then lost") {
+		f.LostHosts = f.LostHosts.Clone().Insert(left)
+	}
+}
+
 func (m *model) changeVM(t *rapid.T) {
 	f := &m.truth
+	if !m.registeredAt.IsZero() {
+		// If it runs again, someone has booted it on its new host.
+		f.BootTime, m.restartedAt = f.Now.Add(time.Millisecond), f.Now.Add(time.Millisecond)
+	}
+	m.registeredAt, m.originalRuns = time.Time{}, false
 	if f.VM != VMGone {
 		f.VM = rapid.SampledFrom([]VMState{VMOff, VMRunning, VMOff, VMRunning, VMSuspended, VMUnknown, VMUnreachable, VMAmbiguous, VMMissing, VMGone}).Draw(t, "state")
 	}
@@ -229,7 +299,7 @@ func (m *model) settings(t *rapid.T) {
 		f.Mode = rapid.SampledFrom([]Mode{Detach, PowerOff, Reboot, Wait, "misspelt"}).Draw(t, "label")
 	}
 	if rarely(t, "deleted") {
-		f.Reboot, f.Mode = RebootRecord{}, ""
+		f.Reboot, f.Mode, f.LostHost = RebootRecord{}, "", ""
 		f.Deleted, f.Ready, f.Silent, f.Fence, f.OutOfService, f.MarkedUnreachable, f.AwaitingKubelet, f.InUse = true, false, false, nil, Nobody, false, false, nil
 	}
 }
@@ -246,6 +316,7 @@ func TestEveryHistoryIsSafeAndHeals(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		m := &model{policy: defaultPolicy, truth: healthy(), renewing: true, renewTime: epoch, excusedAt: epoch, memory: NewMemory()}
 		m.policy.Unresponsive = rapid.SampledFrom([]Mode{Detach, PowerOff, Reboot, Wait}).Draw(t, "mode")
+		m.policy.CatchRestarts = !rarely(t, "no catch")
 		m.policy.RebootInterval = rapid.SampledFrom([]time.Duration{0, time.Hour}).Draw(t, "interval")
 		m.policy.PowerOffDelay = rapid.SampledFrom([]time.Duration{0, 30 * time.Second}).Draw(t, "delay")
 		for range rapid.IntRange(0, 3).Draw(t, "pods") {
@@ -257,6 +328,7 @@ func TestEveryHistoryIsSafeAndHeals(t *testing.T) {
 			"time":         func(t *rapid.T) { m.wait(time.Duration(rapid.IntRange(1, 12).Draw(t, "ticks")) * Recheck) },
 			"schedule":     m.schedule, "republish": m.republish, "detach": m.detach, "vm": m.changeVM, "not ready": m.turnNotReady,
 			"renew": m.kubeletRenews, "report": m.kubeletReports, "settings": m.settings, "rename": m.rename,
+			"host lost": m.loseHost, "hosts return": m.hostsReturn, "vMotion": m.vMotion,
 			"": func(*rapid.T) { m.lookNow() }, // every change wakes the leader
 		})
 		m.truth.SharedWith = ""
@@ -271,6 +343,7 @@ func TestEveryHistoryIsSafeAndHeals(t *testing.T) {
 func (m *model) requirePodsLeave(t *rapid.T) {
 	f := &m.truth
 	m.policy.Enabled, m.policy.DryRun = true, false
+	m.originalRuns = false
 	f.VM, f.Ready, f.Paused, f.OptedOut, f.Spare = VMOff, false, false, false, true
 	m.wait(time.Minute)
 	_, holds := settle(t, m.policy, f, m.lookNow)
@@ -289,6 +362,8 @@ func (m *model) requirePodsLeave(t *rapid.T) {
 func (m *model) requireHeals(t *rapid.T) {
 	f := &m.truth
 	f.VM, f.Ready, f.Silent, f.Deleted = VMRunning, true, false, false
+	m.renewing = true
+	m.wait(2 * Recheck)
 	for range 3 {
 		settle(t, m.policy, f, m.lookNow)
 		m.detach(t)
@@ -297,5 +372,5 @@ func (m *model) requireHeals(t *rapid.T) {
 	settle(t, m.policy, f, m.lookNow)
 	require.Nil(t, f.Fence)
 	require.Equal(t, Nobody, f.OutOfService)
-	require.False(t, f.doubted() || f.Reboot.UnderWay)
+	require.False(t, f.doubted() || f.Reboot.UnderWay || f.LostHost != "")
 }

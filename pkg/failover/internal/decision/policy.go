@@ -37,7 +37,11 @@ type Policy struct {
 	PowerOffDelay time.Duration // from the moment that the node turned Not Ready
 	// RebootInterval is the least time between two reboots of one node.
 	RebootInterval time.Duration
+	// CatchRestarts moves the pods of a VM that vSphere HA has restarted, while it boots.
+	CatchRestarts bool
 }
+
+func (p Policy) catches(f Facts) bool { return p.CatchRestarts && f.restarted() }
 
 func (p Policy) modeOf(f Facts) Mode { return cmp.Or(f.Mode, p.Unresponsive) }
 
@@ -87,10 +91,10 @@ func (p Policy) intend(f Facts) intent {
 	stillOff := f.Fence != nil && !f.VM.alive()
 	want.cordon = f.Ready && (foundOff || stillOff) && f.Lease != LeaseRenewing
 	// A short power cycle ends before the node turns Not Ready, and its other pods restart in place.
-	want.outOfService = !f.Ready && f.VM.down() && f.Fence.HasVolumes() && f.Spare
+	want.outOfService = !f.Ready && f.VM.down() && f.Fence.HasVolumes() && f.Spare && !f.reregistered()
 	if f.Reboot.UnderWay && f.VM == VMOff && p.modeOf(f) == Reboot {
 		// Someone else's out-of-service taint is a promise that the VM stays off. Ours waits until the reboot is seen to be stuck.
-		want.powerOn, want.outOfService = f.OutOfService != Theirs, want.outOfService && f.rebootOverdue()
+		want.powerOn, want.outOfService = f.OutOfService != Theirs && !f.reregistered(), want.outOfService && f.rebootOverdue()
 	}
 	return want
 }
@@ -109,7 +113,9 @@ func (p Policy) restraint(f Facts, want intent) Hold {
 		return Holdf(ReasonNoSpare, "no other node is Ready and schedulable, with the node plugin; failover starts when one is")
 	case running && f.Lease == LeaseRenewing:
 		return kubeletAlive().ending(f.LeaseStopsAt)
-	case running && f.Lease != LeaseStopped:
+	case p.catches(f) && !f.Still:
+		return Holdf(ReasonKubeletWait, "the VM has been restarted away from its lost host, and its Lease is being watched in case the old copy runs on").ending(f.StillAt)
+	case running && f.Lease != LeaseStopped && !p.catches(f):
 		return Holdf(ReasonKubeletWait, "the VM runs, and its kubelet is being given time to renew its Lease").ending(f.LeaseStopsAt)
 	case p.DryRun && want.powerOff:
 		return Holdf(ReasonDryRun, "dry run: would power off the VM (%s)", f.Detail)
@@ -140,7 +146,13 @@ func (p Policy) byState(f Facts) intent {
 	case VMReplaced:
 		return held(Holdf(ReasonAmbiguous, "the node is no longer the VM that its volumes were attached to; failover resumes once the node plugin has registered the new one"))
 	case VMOff, VMGone:
+		if f.reregistered() || f.mayBeReregistered() {
+			return takeReregistered(f)
+		}
 		return takeAll(f)
+	}
+	if p.catches(f) {
+		return takeRestarted(f)
 	}
 	switch mode := p.modeOf(f); {
 	case f.Ready || f.Deleted:
@@ -232,6 +244,10 @@ func (p Policy) powerOff(f Facts) intent {
 	// A node turns Not Ready most of a minute after a power cycle or a host's death, when its VM is booting already.
 	if f.BootTime.After(f.LastReport) {
 		due = later(due, f.BootTime.Add(max(p.PowerOffDelay, bootGrace)))
+	}
+	// That goes by kubelet's clock, which may be ahead.
+	if f.Reboot.Last.After(f.NotReadySince) {
+		due = later(due, f.Reboot.Last.Add(bootGrace))
 	}
 	switch {
 	case len(f.Pods) > 0 && lists.All(f.Pods, func(p Pod) bool { return p.Stranded }):

@@ -13,6 +13,8 @@ type Reading struct {
 	State     VMState
 	Detail    string
 	BootTime  time.Time
+	Host      string
+	LostHosts sets.Set[string]
 	Listed    sets.Set[string]
 	Snapshots bool
 
@@ -30,7 +32,7 @@ func (r Reading) Covers(f Facts) bool {
 	})
 }
 
-// Agrees reports that a later reading shows the same VM, in the same state and the same boot.
+// Agrees reports that a later reading shows the same VM, in the same state and the same boot, on the same host.
 func (r Reading) Agrees(later Reading) bool {
-	return later.Asked.NodeID == r.Asked.NodeID && later.State == r.State && later.BootTime.Equal(r.BootTime)
+	return later.Asked.NodeID == r.Asked.NodeID && later.State == r.State && later.BootTime.Equal(r.BootTime) && later.Host == r.Host
 }

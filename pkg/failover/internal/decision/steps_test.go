@@ -51,15 +51,18 @@ func take(t require.TestingT, policy Policy, f *Facts, d Decision) {
 	switch d.Step {
 	case StepMarkUnreachable, StepMarkReachable:
 		f.MarkedUnreachable = d.Step == StepMarkUnreachable && !f.Deleted
+		if !f.Deleted {
+			f.LostHost = d.LostHost
+		}
 		for _, v := range d.Volumes {
 			f.Attachments[v] = Attachment{MarkedUnreachable: d.Step == StepMarkUnreachable}
 		}
 	case StepPowerOff:
 		f.VM = VMOff
 	case StepBeginReboot, StepEndReboot:
-		f.Reboot = RebootRecord{UnderWay: d.Step == StepBeginReboot, At: f.Now}
+		f.Reboot.UnderWay, f.Reboot.Since = d.Step == StepBeginReboot, f.Now
 	case StepPowerOn:
-		f.VM, f.BootTime = VMRunning, f.Now.Add(time.Millisecond)
+		f.VM, f.BootTime, f.Reboot.Last = VMRunning, f.Now.Add(time.Millisecond), f.Now
 	case StepFence, StepCordon:
 		f.Fence, f.Cordoned = &d.Fence, true
 	case StepRemoveDisks:
@@ -87,7 +90,7 @@ func take(t require.TestingT, policy Policy, f *Facts, d Decision) {
 		f.InUse, f.AwaitingKubelet = f.InUse.Difference(sets.New(d.Volumes...)), true
 	case StepDeleteAttachment:
 		for _, v := range d.Volumes {
-			f.Attachments[v] = Attachment{Deleting: true}
+			f.Attachments[v] = Attachment{Deleting: true, MarkedUnreachable: f.Attachments[v].MarkedUnreachable}
 		}
 	case StepOutOfService:
 		next := *f.Fence
@@ -123,9 +126,11 @@ func requireSafe(t require.TestingT, policy Policy, f Facts, d Decision) {
 	if f.Mode != "" {
 		mode = f.Mode
 	}
+	moved := f.LostHost != "" && f.LostHost != f.Host && f.LostHosts.Has(f.LostHost)
+	caught := policy.CatchRestarts && moved && f.VM == VMRunning
 	permitted := func() {
 		require.True(t, seen && allowed && f.Spare, "%s is not permitted", d.Step)
-		if !down {
+		if !down && !caught {
 			require.True(t, f.Silent && !f.Partitioned && slices.Contains([]Mode{Detach, PowerOff, Reboot}, mode), "%s on a live VM", d.Step)
 		}
 	}
@@ -139,7 +144,7 @@ func requireSafe(t require.TestingT, policy Policy, f Facts, d Decision) {
 		permitted()
 		require.Equal(t, Reboot, mode)
 		require.False(t, down, "a VM that someone else powered off would be powered on")
-		require.True(t, f.Reboot.UnderWay || f.Now.Sub(f.Reboot.At) >= policy.RebootInterval, "a reboot within the interval")
+		require.True(t, f.Reboot.UnderWay || f.Now.Sub(f.Reboot.Last) >= policy.RebootInterval, "a reboot within the interval")
 	case StepPowerOn:
 		require.True(t, allowed && mode == Reboot && f.VM == VMOff && f.Reboot.UnderWay && f.OutOfService != Theirs, "a VM that is meant to be off is powered on")
 		require.Empty(t, f.Removing, "a power-on would keep the disks of pods that are released")
@@ -148,7 +153,10 @@ func requireSafe(t require.TestingT, policy Policy, f Facts, d Decision) {
 	case StepCordon:
 		require.True(t, f.Fence != nil || (allowed && down), "a node that may run is cordoned")
 	case StepRemoveDisks:
-		permitted()
+		// A fenced disk that Kubernetes has detached is nobody's, whatever the settings.
+		if slices.ContainsFunc(d.Volumes, func(v string) bool { return f.attached(v) || VolumesOf(f.Pods).Has(v) }) {
+			permitted()
+		}
 		for _, v := range d.Volumes {
 			require.NotEqual(t, "boot", v)
 			require.True(t, f.Deleted || f.Fence.HasVolume(v), "%s is removed unrecorded", v)
@@ -156,6 +164,7 @@ func requireSafe(t require.TestingT, policy Policy, f Facts, d Decision) {
 			for _, p := range users {
 				evicted := !p.GraceEnds.IsZero() && !p.GraceEnds.After(f.Now)
 				mayRunTwice := evicted && !p.OptOut && !p.OtherStorage && (p.Replaceable || p.OptIn)
+				mayRunTwice = mayRunTwice || caught && !p.OptOut && !p.OtherStorage
 				require.False(t, p.StaysPut || (p.Stranded && !down), "%s loses a disk", p)
 				require.True(t, f.VM == VMOff || mayRunTwice, "%s loses a disk while it may run", p)
 				require.False(t, (p.Ownerless || p.Stranded) && f.Ready && p.EvictedAt.IsZero(), "%s would not survive a power cycle", p)
@@ -173,11 +182,12 @@ func requireSafe(t require.TestingT, policy Policy, f Facts, d Decision) {
 		require.False(t, VolumesOf(f.Pods).HasAny(d.Volumes...), "%s of a volume that a pod uses", d.Step)
 		require.True(t, f.Deleted || d.Step == StepReleaseVolumes)
 	case StepOutOfService:
-		require.True(t, allowed && down && !f.Ready, "out of service while the VM may run, or the node is Ready")
+		require.True(t, allowed && down && !f.Ready && (!moved || !f.MarkedUnreachable || f.VM == VMGone), "out of service while the VM may run, or the node is Ready")
 		require.False(t, slices.ContainsFunc(f.Pods, func(p Pod) bool { return !p.StaysPut }), "the taint would evict one of our pods")
 		require.False(t, slices.ContainsFunc(f.Failed, func(p Pod) bool { return !p.Replaceable }), "the taint's eviction could hit a replacement")
 	case StepUnfence:
 		for _, v := range f.Fence.Volumes {
+			require.False(t, f.Listed.Has(v) && f.VM == VMRunning && f.SharedWith == "", "%s is left on the VM", v)
 			require.True(t, f.Ready && !f.attached(v) && !f.InUse.Has(v) && !f.AwaitingKubelet, "unfenced while kubelet may have %s", v)
 		}
 		require.NotEqual(t, Ours, f.OutOfService, "our taint would be stranded")

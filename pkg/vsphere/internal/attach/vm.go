@@ -16,6 +16,7 @@ func (svc *Service) Describe(w *inventory.Watch, m *inventory.VM) model.VM {
 	vm := model.VM{
 		NodeID: m.UUID, Name: m.Name, Host: w.NameOf(m.Host), State: m.State(), Connection: m.ConnectionText(),
 		BootTime: m.BootTime, HasSnapshots: len(m.Snapshots) > 0,
+		HAProtected: m.HAProtected, HostDown: w.HostDown(m.Host), LostHosts: w.LostHosts(),
 	}
 	for _, d := range m.Disks {
 		if id := svc.Store.Cache.VolumeOf(d); id != "" {

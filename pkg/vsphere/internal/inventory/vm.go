@@ -16,7 +16,7 @@ var VMProperties = []string{
 	"name", "snapshot",
 	"config.uuid", "config.instanceUuid", "config.changeVersion", "config.hardware.device",
 	"config.changeTrackingEnabled", "config.extraConfig", "config.flags.diskUuidEnabled", "config.template", "config.keyId",
-	"runtime.powerState", "runtime.connectionState", "runtime.host", "runtime.bootTime",
+	"runtime.powerState", "runtime.connectionState", "runtime.host", "runtime.bootTime", "runtime.dasVmProtection",
 }
 
 // VM is what we keep of a VM at one moment. It is never changed once it is shared.
@@ -33,6 +33,7 @@ type VM struct {
 	UUIDSetting        bool // disk.EnableUUID
 	UUIDFlag           bool // the same setting, as vCenter reports it among the flags
 	Template           bool
+	HAProtected        bool
 	Encrypted          bool
 	Unreadable         bool // vCenter withheld a property
 	Snapshots          []VMSnapshot
@@ -125,6 +126,9 @@ func (m *VM) Set(name string, value types.AnyType) {
 		m.Host, _ = value.(session.Ref)
 	case "runtime.bootTime":
 		m.BootTime, _ = value.(time.Time)
+	case "runtime.dasVmProtection":
+		state, _ := value.(types.VirtualMachineRuntimeInfoDasProtectionState)
+		m.HAProtected = state.DasProtected
 	case "snapshot":
 		info, _ := value.(types.VirtualMachineSnapshotInfo)
 		m.Snapshots = flattenSnapshots(info.RootSnapshotList)

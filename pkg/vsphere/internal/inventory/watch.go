@@ -45,6 +45,7 @@ type Watch struct {
 	vms        map[session.Ref]*VM
 	tasks      map[session.Ref]*watchedTask
 	datastores map[session.Ref]*Datastore
+	hosts      map[session.Ref]hostState
 	names      map[session.Ref]string // of hosts and datastore clusters
 }
 
@@ -57,6 +58,7 @@ func newWatch(ctx context.Context, s *session.Session, c *Connection) *Watch {
 		vms:         map[session.Ref]*VM{},
 		tasks:       map[session.Ref]*watchedTask{},
 		datastores:  map[session.Ref]*Datastore{},
+		hosts:       map[session.Ref]hostState{},
 		names:       map[session.Ref]string{},
 	}
 	w.ctx, w.cancel = context.WithCancelCause(ctx)
@@ -110,7 +112,7 @@ func (w *Watch) watchStorage(datacenter session.Ref) error {
 	}
 	filter, err := w.addFilter(w.own(view.Returnval),
 		types.PropertySpec{Type: "Datastore", PathSet: []string{"summary", "host", "parent"}},
-		types.PropertySpec{Type: "HostSystem", PathSet: []string{"name"}},
+		types.PropertySpec{Type: "HostSystem", PathSet: hostProperties},
 		types.PropertySpec{Type: "StoragePod", PathSet: []string{"name"}})
 	w.datacenters[filter] = datacenter
 	return err
@@ -189,6 +191,7 @@ func (w *Watch) poll(wait time.Duration) (truncated bool, err error) {
 
 func (w *Watch) apply(filters []types.PropertyFilterUpdate) error {
 	var touched []*VM
+	var hosts []types.ObjectUpdate
 	w.mu.Lock()
 	for _, filter := range filters {
 		for _, update := range filter.ObjectSet {
@@ -206,10 +209,16 @@ func (w *Watch) apply(filters []types.PropertyFilterUpdate) error {
 				w.applyTask(update)
 			case "Datastore":
 				w.applyDatastore(update, w.datacenters[filter.Filter])
+			case "HostSystem":
+				hosts = append(hosts, update)
 			default:
 				w.applyName(update)
 			}
 		}
+	}
+	// Hosts come last, so that the VMs which they touch are in their newest state.
+	for _, update := range hosts {
+		touched = append(touched, w.applyHost(update)...)
 	}
 	w.changed.wake()
 	w.mu.Unlock()

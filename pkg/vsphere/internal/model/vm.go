@@ -53,4 +53,10 @@ type VM struct {
 	Volumes []string
 	// HasSnapshots says that it has a VM snapshot, which may pin some of those disks.
 	HasSnapshots bool
+	// HAProtected says that vSphere HA would restart it if its host died.
+	HAProtected bool
+	// HostDown says that HA has declared its host dead. State can lag behind that by most of a minute.
+	HostDown bool
+	// LostHosts names every host that is not connected, or that HA has declared dead or isolated.
+	LostHosts []string
 }
