@@ -1,6 +1,6 @@
 version: "2"
 run:
-  build-tags: [e2e, guest]
+  build-tags: [e2e, guest, soak]
   allow-parallel-runners: true
 linters:
   default: standard
