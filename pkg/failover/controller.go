@@ -64,7 +64,7 @@ type Controller struct {
 	kube        kubernetes.Interface
 	caches      *caches
 	heartbeats  *heartbeats
-	whereabouts whereabouts
+	whereabouts *whereabouts
 	metrics     *metrics
 	election    *cluster.Election
 	standby     atomic.Pointer[standby]
@@ -85,7 +85,7 @@ func New(kube kubernetes.Interface, factory informers.SharedInformerFactory, o O
 	if o.Election.Namespace == "" {
 		return nil, errors.New("leader election: no namespace; set --leader-election-namespace")
 	}
-	c := &Controller{options: o, kube: kube, heartbeats: &heartbeats{kube: kube, byNode: map[string]decision.Heartbeat{}}}
+	c := &Controller{options: o, kube: kube, whereabouts: &whereabouts{}, heartbeats: &heartbeats{kube: kube, byNode: map[string]decision.Heartbeat{}}}
 	var err error
 	// An overlap of two leaders is harmless: each step is decided on fresh reads, and can be repeated.
 	if c.election, err = cluster.NewElection(kube, LeaseName(o.DriverName), cluster.ElectionOptions(o.Election)); err != nil {

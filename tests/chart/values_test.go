@@ -154,11 +154,11 @@ func TestEachValueTakesEffect(t *testing.T) {
 	leases := []string{"--leader-election-lease-duration=1m", "--leader-election-renew-deadline=40s", "--leader-election-retry-period=2500ms"}
 	assert.Subset(t, m.args(t, controller, driverContainer), slices.Concat(shared, leases, []string{
 		"--config=/etc/vmdk-csi/vsphere.ini", "--http-endpoint=:19808", "--attach-method=single", "--clear-changed-block-tracking",
-		"--failover=false", "--failover-dry-run", "--unresponsive-node=power-off", "--power-off-delay=1m30s", "--v=5",
+		"--failover=false", "--failover-dry-run", "--failover-at-ha-restart=false", "--unresponsive-node=power-off", "--power-off-delay=1m30s", "--reboot-interval=6h", "--v=5",
 	}))
 	assert.Subset(t, m.args(t, node, driverContainer), append(shared,
 		"--endpoint=unix:///var/lib/k0s/kubelet/plugins/"+driver+"/csi.sock", "--registration-dir=/var/lib/k0s/kubelet/plugins_registry",
-		"--http-endpoint=:19809", "--max-volumes-per-node=45", "--node-name=$(NODE_NAME)", "--v=6",
+		"--http-endpoint=:19809", "--max-volumes-per-node=45", "--trim-period=168h", "--node-name=$(NODE_NAME)", "--v=6",
 	))
 	assert.Contains(t, m.args(t, controller, container("csi-provisioner")), "--enable-capacity")
 
@@ -235,7 +235,7 @@ func TestOnlyFailoverMayReleasePods(t *testing.T) {
 		return all
 	}
 	on, off := grants(""), grants("failover: {enabled: false}")
-	assert.ElementsMatch(t, on, append(off, "patch nodes/status", "patch pods/status", "delete pods", "delete volumeattachments"))
+	assert.ElementsMatch(t, on, append(off, "patch nodes/status", "patch pods/status", "delete pods", "delete volumeattachments", "list namespaces", "watch namespaces"))
 	assert.Subset(t, off, []string{"patch nodes", "patch volumeattachments"}, "zone labels and csi-attacher need these")
 	assert.Equal(t, on, grants("failover: {dryRun: true}"), "a dry run finishes the fences that it finds")
 }

@@ -10,7 +10,7 @@ image:
   pullPolicy: Always
 imagePullSecrets: [{name: pull}]
 config: {existingSecret: unused, key: vsphere.ini, content: "[Global]\n"}
-failover: {enabled: false, dryRun: true, unresponsiveNode: power-off, powerOffDelay: 1m30s}
+failover: {enabled: false, dryRun: true, unresponsiveNode: power-off, powerOffDelay: 1m30s, rebootInterval: 6h, atHARestart: false}
 leaderElection: {leaseDuration: 1m, renewDeadline: 40s, retryPeriod: 2500ms}
 topology:
   keys: [topology.csi.vmware.com/k8s-region, topology.csi.vmware.com/k8s-zone]
@@ -43,6 +43,7 @@ node:
   kubeletDir: /var/lib/k0s/kubelet/
   sysfsPath: /run/sys
   maxVolumes: 45
+  trimPeriod: 168h
   httpPort: 19809
   hostNetwork: true
   priorityClassName: higher
