@@ -46,7 +46,8 @@ func TestGrowthFromSmallestToLargestOutlivesACrash(t *testing.T) {
 		"xfs":  {{300 * mib, 301 * mib}, {300 * mib, 4 * gib}, {4 * tib, 62 * tib}},
 	}
 	if *largest {
-		grid["ext3"] = append(grid["ext3"], growth{50 * mib, 60 * gib}, growth{gib, tib})
+		// ext3 writes out every inode table, which for a TiB is more than the memory that holds the disk.
+		grid["ext3"] = append(grid["ext3"], growth{50 * mib, 60 * gib})
 		grid["ext4"] = append(grid["ext4"], growth{gib, 62 * tib})
 		grid["xfs"] = append(grid["xfs"], growth{300 * mib, 60 * gib})
 	}
