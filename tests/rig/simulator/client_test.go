@@ -38,9 +38,14 @@ func start(t testing.TB, o simulator.Options) *vcenter {
 func startWith(t testing.TB, roles simulator.Roles, o simulator.Options) *vcenter {
 	o.Roles = roles
 	t.Helper()
+	return clientOf(t, simulator.New(t, o))
+}
+
+func clientOf(t testing.TB, sim *simulator.Sim) *vcenter {
+	t.Helper()
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 	t.Cleanup(cancel)
-	vc := &vcenter{Sim: simulator.New(t, o), t: t, ctx: ctx}
+	vc := &vcenter{Sim: sim, t: t, ctx: ctx}
 	vc.login()
 	vc.store = vc.Datastore(simulator.DefaultDatastore).Ref
 	return vc

@@ -39,11 +39,20 @@
 // Only one copy ever has the disks. QueryEvents gives HA's three events and no others. Admission control,
 // restart order, isolation responses, the time of an election and the cluster's dasConfig are not modelled.
 //
+// # Several vCenters
+//
+// A Group is a Sim for each vCenter, on an address of its own, and one configuration file for all:
+//
+//	g := simulator.NewGroup(t, simulator.Options{Nodes: 2}, simulator.Options{Nodes: 2})
+//	// Give the driver g.ConfigFile(). g.VM("node-1") and g.VM("node-3") have one reference.
+//	g.Sims[1].SetOutage(true)
+//
 // # Files
 //
 // A file's prefix is its area. The files that end in _control hold the Sim's methods for tests.
 //
 //	sim*         the Sim and its lock, its clock, options, assumptions, injected faults, violations, and the truth for tests
+//	group*       several vCenters: their configuration file, and what passes between them
 //	api_*        TLS, SOAP, the path of one call, the table of served methods, and vSphere's errors
 //	auth_*       logins, sessions and privileges
 //	collector_*  managed objects, their properties, views, and the long poll
@@ -59,8 +68,6 @@
 // A method is a handler in its area's file, and an entry in api_methods.go. An area keeps its state in a
 // struct that the Sim embeds, and never in a package variable; those are constant tables.
 //
-//   - A second vCenter is a second Sim. Managed object references collide between the two, as they do between
-//     real vCenters, while UUIDs differ. What a test needs of both, such as one configuration file, goes in sim_config.go.
 //   - vSphere HA goes in host_ha.go, and what it shows in host_ha_properties.go. Its steps are timed with after, in sim_clock.go.
 //   - CNS is an area of its own, cns*.go, on top of the disks in storage_disk.go. Like vslm, it needs an endpoint
 //     in api_server.go and its methods in api_methods.go.

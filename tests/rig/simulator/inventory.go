@@ -124,8 +124,12 @@ func (s *Sim) buildInventory() error {
 		}
 	}
 	var specs []VMSpec
+	first := 1
+	for _, earlier := range s.sims[:len(s.sims)-1] {
+		first += earlier.opts.Nodes
+	}
 	for i := range s.opts.Nodes {
-		specs = append(specs, VMSpec{Name: fmt.Sprintf("node-%d", i+1), Node: true, NoHARestart: s.opts.NoHARestart})
+		specs = append(specs, VMSpec{Name: fmt.Sprintf("node-%d", first+i), Node: true, NoHARestart: s.opts.NoHARestart})
 	}
 	specs = append(specs, s.opts.VMs...)
 	for i := range s.opts.OtherVMs {

@@ -16,7 +16,17 @@ import (
 
 type ref = types.ManagedObjectReference
 
-// Sim is one running vCenter. Its methods are safe for concurrent use, and Sims share nothing.
+// world is what the Sims of a Group share. A Sim on its own has one to itself.
+type world struct {
+	mu sync.Mutex
+	// changed is closed and replaced whenever anything changes.
+	changed chan struct{}
+	sims    []*Sim
+}
+
+func newWorld() *world { return &world{changed: make(chan struct{})} }
+
+// Sim is one running vCenter. Its methods are safe for concurrent use.
 type Sim struct {
 	dir        string
 	ownsDir    bool
@@ -30,13 +40,11 @@ type Sim struct {
 	work       sync.WaitGroup
 	closeOnce  sync.Once
 
-	// mu guards all that follows, and everything reachable from it.
-	mu      sync.Mutex
+	// The world's mutex guards all that follows, and everything reachable from it.
+	*world
 	opts    Options
 	serial  int
 	objects map[ref]*object
-	// changed is closed and replaced whenever anything changes.
-	changed chan struct{}
 	// hooksDue are the hooks that the running control method has caused.
 	hooksDue     []chan struct{}
 	fieldIndexes map[fieldKey][]int
@@ -53,20 +61,35 @@ type Sim struct {
 }
 
 // Start builds the inventory and serves it until Close.
-func Start(o Options) (*Sim, error) {
-	o, err := o.withDefaults()
-	if err != nil {
-		return nil, err
-	}
-	s := &Sim{opts: o, listener: o.Listener, objects: map[ref]*object{}, changed: make(chan struct{}), fieldIndexes: map[fieldKey][]int{}}
+func Start(o Options) (*Sim, error) { return newWorld().start(o) }
+
+func (w *world) start(o Options) (*Sim, error) {
+	o, invalid := o.withDefaults()
+	s := &Sim{world: w, opts: o, listener: o.Listener, objects: map[ref]*object{}, fieldIndexes: map[fieldKey][]int{}}
 	s.ctx, s.stop = context.WithCancel(context.Background())
+	if invalid != nil {
+		return nil, errors.Join(invalid, s.Close())
+	}
 	s.resetCounts()
-	for _, step := range []func() error{s.makeDir, s.buildServices, s.buildInventory, s.buildStorage, s.ageStorage, s.buildTags, s.startClock, s.serve, s.startRoutine} {
+	for _, step := range []func() error{s.makeDir, s.build, s.startClock, s.serve, s.startRoutine} {
 		if err := step(); err != nil {
 			return nil, errors.Join(err, s.Close())
 		}
 	}
 	return s, nil
+}
+
+// build takes the lock, since other Sims of the world may be running.
+func (s *Sim) build() error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.sims = append(s.sims, s)
+	for _, step := range []func() error{s.buildServices, s.buildInventory, s.buildStorage, s.ageStorage, s.buildTags} {
+		if err := step(); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // New starts a Sim for a test. When the test ends it closes the Sim, and fails the test
@@ -80,15 +103,23 @@ func New(t testing.TB, o Options) *Sim {
 	if err != nil {
 		t.Fatalf("starting the simulator: %v", err)
 	}
-	t.Cleanup(func() {
-		if err := s.Close(); err != nil {
-			t.Errorf("closing the simulator: %v", err)
-		}
-		for _, v := range s.Violations() {
-			t.Errorf("vSphere violation: %s", v)
-		}
-	})
+	t.Cleanup(func() { closeAndReport(t, s) })
 	return s
+}
+
+// simulation is a Sim or a Group.
+type simulation interface {
+	Close() error
+	Violations() []Violation
+}
+
+func closeAndReport(t testing.TB, s simulation) {
+	if err := s.Close(); err != nil {
+		t.Errorf("closing the simulator: %v", err)
+	}
+	for _, v := range s.Violations() {
+		t.Errorf("vSphere violation: %s", v)
+	}
 }
 
 // Close stops serving, abandons unfinished tasks, and removes the guests' devices and the disks' files.

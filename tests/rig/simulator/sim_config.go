@@ -28,24 +28,33 @@ type ConfigOptions struct {
 }
 
 // Config is the text of a csi-vsphere.conf for this Sim, under which TLS is verified.
-func (s *Sim) Config(c ConfigOptions) string {
+func (s *Sim) Config(c ConfigOptions) string { return s.globalSection(c) + "\n" + s.vCenterSection(c) }
+
+func (s *Sim) globalSection(c ConfigOptions) string {
+	return fmt.Sprintf("[Global]\ncluster-id = %s\n", quote(cmp.Or(c.ClusterID, read(s, func() string { return s.opts.ClusterID }))))
+}
+
+func (s *Sim) vCenterSection(c ConfigOptions) string {
 	o := read(s, func() Options { return s.opts })
 	host, port, _ := net.SplitHostPort(cmp.Or(c.Address, s.listener.Addr().String()))
-	quote := func(v string) string {
-		return `"` + strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", `\n`, "\t", `\t`).Replace(v) + `"`
-	}
 	trust := "thumbprint = " + quote(s.thumbprint)
 	if c.CAFile != "" {
 		trust = "ca-file = " + quote(c.CAFile)
 	}
-	return fmt.Sprintf("[Global]\ncluster-id = %s\n\n[VirtualCenter %s]\nport = %s\nuser = %s\npassword = %s\ndatacenters = %s\n%s\n\n%s",
-		quote(cmp.Or(c.ClusterID, o.ClusterID)), quote(host), quote(port), quote(cmp.Or(c.User, o.User)),
+	return fmt.Sprintf("[VirtualCenter %s]\nport = %s\nuser = %s\npassword = %s\ndatacenters = %s\n%s\n\n%s",
+		quote(host), quote(port), quote(cmp.Or(c.User, o.User)),
 		quote(cmp.Or(c.Password, o.Password)), quote(cmp.Or(c.Datacenters, o.Datacenter)), trust, c.Extra)
 }
 
+func quote(v string) string {
+	return `"` + strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", `\n`, "\t", `\t`).Replace(v) + `"`
+}
+
 // WriteConfig replaces the file at path, in one step, with Config's text.
-func (s *Sim) WriteConfig(path string, c ConfigOptions) error {
-	if err := os.WriteFile(path+".new", []byte(s.Config(c)), 0o600); err != nil {
+func (s *Sim) WriteConfig(path string, c ConfigOptions) error { return replaceFile(path, s.Config(c)) }
+
+func replaceFile(path, text string) error {
+	if err := os.WriteFile(path+".new", []byte(text), 0o600); err != nil {
 		return err
 	}
 	return os.Rename(path+".new", path)
