@@ -26,7 +26,7 @@ func (s *Sim) datastoresOf(c *call) (names []string) {
 		byPath(path)
 	}
 	if id, ok := argument[types.ID](c, "Id"); ok && c.endpoint != vimEndpoint && s.byID[id.Id] != nil {
-		byRef(s.byID[id.Id].datastore.ref)
+		byRef(s.own(s.byID[id.Id].datastore).ref)
 	}
 	if spec, ok := argument[types.VslmCreateSpec](c, "Spec"); ok && spec.BackingSpec != nil {
 		byRef(spec.BackingSpec.GetVslmCreateSpecBackingSpec().Datastore)

@@ -47,6 +47,10 @@
 //	// Give the driver g.ConfigFile(). g.VM("node-1") and g.VM("node-3") have one reference.
 //	g.Sims[1].SetOutage(true)
 //
+// MoveVM takes a VM and its disks from one to another. With DatastoreSpec.Shared they mount one datastore, which
+// VMware does not support for First Class Disks. The Sims play the hardest case: each finds the other's disks at
+// once, neither knows of the other's VMs, and only the file locks stand between two writers.
+//
 // # Files
 //
 // A file's prefix is its area. The files that end in _control hold the Sim's methods for tests.

@@ -124,7 +124,7 @@ func (s *Sim) createDiskTask(c *call, req *types.CreateDisk_Task) (ref, error) {
 	}
 	b.name, b.sizeMB, b.profile, b.provisioning = spec.Name, spec.CapacityInMB, spec.Profile, cmp.Or(b.provisioning, thin)
 	return s.startTask(c, job{
-		descriptionID: fcdTaskPrefix + "createDisk", on: &b.datastore.entity, early: s.opts.Assumptions.RunningCreatesAreListed,
+		descriptionID: fcdTaskPrefix + "createDisk", on: &s.own(b.datastore).entity, early: s.opts.Assumptions.RunningCreatesAreListed,
 		apply: func(*Injection) (types.AnyType, error) {
 			d, err := s.draft(b)
 			if err != nil {
@@ -160,11 +160,13 @@ func (d *disk) pairs(prefix string) (pairs []types.KeyValue) {
 func (s *Sim) consumers(d *disk) []*vm {
 	return slices.DeleteFunc(slices.Clone(d.holders), func(v *vm) bool {
 		assume := s.opts.Assumptions
-		return !v.registered || v.slotOf(d).byPath && assume.ReconfigureOmitsConsumer || v.host.lost() && assume.LostConsumersAreNotNamed
+		return !v.registered || !s.knows(v) || v.slotOf(d).byPath && assume.ReconfigureOmitsConsumer || v.host.lost() && assume.LostConsumersAreNotNamed
 	})
 }
 
-func (s *Sim) describeFCD(d *disk) types.VStorageObject { return s.describeThrough(d.datastore, d) }
+func (s *Sim) describeFCD(d *disk) types.VStorageObject {
+	return s.describeThrough(s.own(d.datastore), d)
+}
 
 // describeThrough takes the disk's datastore, or a second datacenter's object for it.
 func (s *Sim) describeThrough(ds *datastore, d *disk) types.VStorageObject {
@@ -242,8 +244,14 @@ func (s *Sim) retrieveAssociations(c *call, req *types.RetrieveVStorageObjectAss
 
 func (s *Sim) deleteDiskTask(c *call, req *types.DeleteVStorageObject_Task) (ref, error) {
 	return s.fcdTask(c, "deleteVStorageObject", req.Datastore, req.Id, func(d *disk) (types.AnyType, error) {
-		if d.attached() || len(d.snapshots) > 0 {
+		if err := s.checkUnused(d); err != nil {
+			return nil, err
+		}
+		if len(d.snapshots) > 0 {
 			return nil, invalidState()
+		}
+		if v := first(d.holders, (*vm).counts); v != nil {
+			s.violate(ListedDiskDeleted, v, d)
 		}
 		if slices.Contains(d.datastore.strangers, d) {
 			s.violations = append(s.violations, Violation{Kind: StrangersDiskDeleted, Disk: d.id})

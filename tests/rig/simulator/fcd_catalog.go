@@ -30,11 +30,12 @@ type catalogChange struct {
 	entry *catalogEntry
 }
 
-func (c *catalog) put(d *disk) {
+// put takes the object that the catalog's vCenter has for the disk's datastore.
+func (c *catalog) put(d *disk, on *datastore) {
 	if d.id == "" {
 		return
 	}
-	entry := &catalogEntry{datastore: d.datastore, VslmVsoVStorageObjectResult: vslm.VslmVsoVStorageObjectResult{
+	entry := &catalogEntry{datastore: on, VslmVsoVStorageObjectResult: vslm.VslmVsoVStorageObjectResult{
 		Id: types.ID{Id: d.id}, Name: d.name, CapacityInMB: d.sizeMB, CreateTime: new(d.created),
 		DatastoreUrl: d.datastore.url, DiskPath: d.runningPoint(), Metadata: d.pairs(""),
 	}}
@@ -78,7 +79,7 @@ func (s *Sim) vslmDisk(c *call, id types.ID) (*disk, error) {
 	if d == nil || s.catalog.entries[d.id] == nil {
 		return nil, notFound()
 	}
-	return s.fcd(c, d.datastore.ref, id)
+	return s.fcd(c, s.own(d.datastore).ref, id)
 }
 
 func (s *Sim) vslmRetrieve(c *call, req *vslm.VslmRetrieveVStorageObject) (types.VStorageObject, error) {
@@ -207,7 +208,7 @@ func (s *Sim) vslmUpdateMetadataTask(c *call, req *vslm.VslmUpdateVStorageObject
 		return ref{}, err
 	}
 	t, err := s.updateMetadataTask(c, &types.VCenterUpdateVStorageObjectMetadataEx_Task{
-		Id: req.Id, Datastore: d.datastore.ref, Metadata: req.Metadata, DeleteKeys: req.DeleteKeys,
+		Id: req.Id, Datastore: s.own(d.datastore).ref, Metadata: req.Metadata, DeleteKeys: req.DeleteKeys,
 	})
 	return ref{Type: "VslmTask", Value: t.Value}, err
 }

@@ -66,19 +66,20 @@ func (s *Sim) updatePolicyTask(c *call, req *types.UpdateVStorageObjectPolicy_Ta
 }
 
 func (s *Sim) checkOffline(d *disk) error {
-	if d.attached() && !s.opts.Assumptions.AttachedDisksExtendAndRelocate {
-		return invalidState()
+	if err := s.checkUnused(d); err != nil && !s.opts.Assumptions.AttachedDisksExtendAndRelocate {
+		return err
 	}
-	return d.checkHoldersReachable()
+	return s.checkHoldersReachable(d)
 }
 
 // checkHoldersReachable fails for a disk whose change would need a VM that vCenter cannot reach.
-func (d *disk) checkHoldersReachable() error {
+func (s *Sim) checkHoldersReachable(d *disk) error {
 	for _, v := range d.holders {
-		if !v.registered && v.writes() {
+		inInventory := v.registered && s.knows(v)
+		if !inInventory && v.writes() {
 			return fileLocked(d.path)
 		}
-		if err := v.reachable(); err != nil && v.registered {
+		if err := v.reachable(); err != nil && inInventory {
 			return err
 		}
 	}

@@ -40,7 +40,7 @@ func (s *Sim) cloneDiskTask(c *call, req *types.CloneVStorageObject_Task) (ref, 
 		}
 		b.name, b.sizeMB, b.profile = spec.Name, source.sizeMB, spec.Profile
 		d, err := s.draftCopy(source, b)
-		if err := cmp.Or(err, source.checkHoldersReachable(), s.checkDependent(source)); err != nil {
+		if err := cmp.Or(err, s.checkHoldersReachable(source), s.checkDependent(source)); err != nil {
 			return nil, err
 		}
 		if err := source.copyTo(d.file); err != nil {
@@ -70,7 +70,7 @@ func (s *Sim) snapshotDisk(d *disk, description string) (*diskSnapshot, error) {
 	if len(d.snapshots) == maxSnapshots {
 		return nil, faultf(&types.TooManySnapshotLevels{}, "The maximum number of snapshot levels has been reached.")
 	}
-	if err := cmp.Or(d.checkHoldersReachable(), s.checkDependent(d), s.admit(d.datastore, 0, thin)); err != nil {
+	if err := cmp.Or(s.checkHoldersReachable(d), s.checkDependent(d), s.admit(d.datastore, 0, thin)); err != nil {
 		return nil, err
 	}
 	sn := &diskSnapshot{id: newUUID(), description: description, file: s.newFile(), sizeMB: d.sizeMB, created: time.Now().UTC()}
@@ -101,7 +101,7 @@ func (s *Sim) dropSnapshots(d *disk, from, to int) {
 func (s *Sim) deleteSnapshotTask(c *call, req *types.DeleteSnapshot_Task) (ref, error) {
 	return s.snapshotTask(c, "deleteSnapshot", req.Datastore, req.Id, func(d *disk, vmBusy bool) (types.AnyType, error) {
 		i, err := d.snapshotIndex(req.SnapshotId)
-		if err := cmp.Or(err, d.checkHoldersReachable()); err != nil {
+		if err := cmp.Or(err, s.checkHoldersReachable(d)); err != nil {
 			return nil, err
 		}
 		if !vmBusy {

@@ -26,6 +26,7 @@ type inventory struct {
 // entity is an object in the inventory tree.
 type entity struct {
 	object
+	sim      *Sim
 	name     string
 	parent   *entity
 	children []*entity
@@ -72,7 +73,7 @@ func (e *entity) within(ancestor ref) bool {
 
 // place puts an entity into the tree.
 func (s *Sim) place(e *entity, r ref, name string, parent *entity, render func() mo.Reference) {
-	e.ref, e.name, e.parent, e.render, e.scope = r, name, parent, render, e
+	e.sim, e.ref, e.name, e.parent, e.render, e.scope = s, r, name, parent, render, e
 	s.entities[r] = e
 	s.publish(&e.object)
 	if parent != nil {

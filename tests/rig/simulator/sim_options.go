@@ -59,7 +59,7 @@ type Options struct {
 	// ManualClock lets Timeline and BootTime pass only through Advance.
 	ManualClock bool
 
-	// Nodes is the number of node VMs: node-1, node-2 and so on, dealt to the hosts in turn.
+	// Nodes is the number of node VMs: node-1, node-2 and so on, dealt to the hosts in turn. A Group numbers them on.
 	Nodes int
 	// Controllers is the number of PVSCSI controllers on each, 1 unless set. The boot disk is at 0:0.
 	Controllers int
@@ -113,6 +113,9 @@ type DatastoreSpec struct {
 	NoRole bool
 	// SameExportAs makes it a further datacenter's object for an earlier datastore, with the same URL and disks.
 	SameExportAs string
+	// Shared makes it one datastore with the Shared ones of that name in the Group's other Sims, with one URL, the same
+	// disks and the same file locks. Each vCenter knows only of its own VMs among those that use the disks.
+	Shared bool
 }
 
 // PolicySpec describes a storage policy and the datastores that fit it.

@@ -24,6 +24,8 @@ const (
 	DiskLost ViolationKind = "disk lost with its VM"
 	// StrangersDiskDeleted is the deletion of one of the other people's disks that the Sim started with.
 	StrangersDiskDeleted ViolationKind = "deletion of a stranger's disk"
+	// ListedDiskDeleted is the deletion of a disk that a stopped VM in another vCenter lists.
+	ListedDiskDeleted ViolationKind = "deletion of a disk that a VM of another vCenter lists"
 	// BootDiskRemoved is the removal of a VM's boot disk.
 	BootDiskRemoved ViolationKind = "boot disk removed"
 	// ControllerWithDisk is a controller hot-added in one task with a disk, which has crashed VMs.

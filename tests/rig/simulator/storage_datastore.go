@@ -23,7 +23,8 @@ type datastore struct {
 	ghosts                    []string
 	aliases                   map[string]string
 	browser                   ref
-	// export has the files. It is the datastore itself, unless this is a second datacenter's object for it.
+	shared                    bool
+	// export has the files. It is the datastore itself, unless this is a second datacenter's or vCenter's object for it.
 	export *datastore
 	// objects are all the datastores that have this one as their export.
 	objects []*datastore
@@ -41,14 +42,18 @@ func (s *Sim) addDatastore(spec DatastoreSpec) error {
 		kind: cmp.Or(spec.Type, "VMFS"), capacity: cmp.Or(spec.Capacity, 4<<40),
 		url: "ds:///vmfs/volumes/" + newUUID() + "/", aliases: map[string]string{}, browser: s.newRef("HostDatastoreBrowser", "datastoreBrowser-"),
 	}
-	ds.export, ds.copies, ds.noRole = ds, map[string]*disk{}, spec.NoRole
+	ds.export, ds.copies, ds.noRole, ds.shared = ds, map[string]*disk{}, spec.NoRole, spec.Shared
+	if spec.Shared {
+		ds.export = cmp.Or(s.sharedExport(spec.Name), ds)
+	}
 	if spec.SameExportAs != "" {
 		export, err := s.datastoreNamed(spec.SameExportAs)
 		if err != nil {
 			return fmt.Errorf("datastore %s: %w", spec.Name, err)
 		}
-		ds.export, ds.kind, ds.url, ds.capacity = export, export.kind, export.url, export.capacity
+		ds.export = export.export
 	}
+	ds.kind, ds.url, ds.capacity = ds.export.kind, ds.export.url, ds.export.capacity
 	ds.export.objects = append(ds.export.objects, ds)
 	for _, name := range spec.Hosts {
 		if _, err := s.hostNamed(name); err != nil {
@@ -67,6 +72,9 @@ func (s *Sim) addDatastore(spec DatastoreSpec) error {
 	s.place(&ds.entity, s.newRef("Datastore", "datastore-"), spec.Name, parent, ds.build)
 	s.publish(&object{ref: ds.browser, scope: &ds.entity, render: func() mo.Reference { return &mo.HostDatastoreBrowser{} }})
 	s.datastores = append(s.datastores, ds)
+	if ds.export.sim != s {
+		s.discover(ds.export)
+	}
 	return nil
 }
 
@@ -113,7 +121,7 @@ func (ds *datastore) build() mo.Reference {
 // vmsOn is a datastore's vm property. It is worked out when it is read, since it costs a look at every VM.
 func (s *Sim) vmsOn(datastore ref) (refs []ref) {
 	for _, v := range s.vms {
-		if v.registered && slices.ContainsFunc(v.slots, func(a slot) bool { return a.disk.datastore.ref == datastore }) {
+		if v.registered && slices.ContainsFunc(v.slots, func(a slot) bool { return s.own(a.disk.datastore).ref == datastore }) {
 			refs = append(refs, v.ref)
 		}
 	}
@@ -141,6 +149,7 @@ func (ds *datastore) invalid(why string) error {
 
 // admit fails unless the datastore takes that much more disk.
 func (s *Sim) admit(ds *datastore, sizeMB int64, provisioning string) error {
+	ds = s.own(ds)
 	if err := ds.usable(); err != nil {
 		return err
 	}

@@ -93,6 +93,9 @@ func (s *Sim) buildStorage() error {
 }
 
 func (s *Sim) newDisk(name string, ds *datastore, sizeMB int64) *disk {
+	if ds.export.sim != s {
+		ds = ds.export
+	}
 	return &disk{
 		serial: s.next(), name: name, datastore: ds, sizeMB: sizeMB, uuid: newBackingUUID(), file: s.newFile(),
 		provisioning: thin, created: time.Now().UTC(), metadata: map[string]string{},
@@ -103,19 +106,37 @@ func (s *Sim) newFile() string { return filepath.Join(s.diskDir(), fmt.Sprintf("
 
 // store makes a disk exist.
 func (s *Sim) store(d *disk) {
-	s.byPath[d.path] = d
-	if d.id != "" {
-		s.byID[d.id] = d
-	}
+	d.enter()
 	s.charge(d, d.sizeMB)
 	s.diskChanged(d)
 }
 
+// enter lets every vCenter that mounts the disk's datastore find it by its path and its ID.
+func (d *disk) enter() {
+	for _, s := range d.datastore.vCenters() {
+		s.index(d)
+	}
+}
+
+func (s *Sim) index(d *disk) {
+	s.byPath[d.path] = d
+	if d.id != "" {
+		s.byID[d.id] = d
+	}
+}
+
+// leave undoes enter, and tells the catalogs.
+func (d *disk) leave() {
+	for _, s := range d.datastore.vCenters() {
+		delete(s.byPath, d.path)
+		delete(s.byID, d.id)
+		s.catalog.remove(d)
+	}
+}
+
 func (s *Sim) erase(d *disk) {
-	delete(s.byPath, d.path)
-	delete(s.byID, d.id)
+	d.leave()
 	s.charge(d, -d.sizeMB)
-	s.catalog.remove(d)
 	s.noteFailure(os.RemoveAll(d.file))
 	for _, sn := range d.snapshots {
 		s.noteFailure(os.RemoveAll(sn.file))
@@ -125,7 +146,9 @@ func (s *Sim) erase(d *disk) {
 func (s *Sim) exists(d *disk) bool { return s.byPath[d.path] == d }
 
 func (s *Sim) diskChanged(d *disk) {
-	s.catalog.put(d)
+	for _, each := range d.datastore.vCenters() {
+		each.catalog.put(d, each.own(d.datastore))
+	}
 	for _, v := range d.holders {
 		s.touch(&v.object)
 		for _, sn := range v.snapshots {
@@ -178,12 +201,25 @@ func (s *Sim) move(d *disk, to *datastore, dir, provisioning string) error {
 			return to.invalid("is not mounted on host " + v.host.name)
 		}
 	}
-	delete(s.byPath, d.path)
+	if slices.ContainsFunc(d.holders, func(v *vm) bool { return !s.knows(v) && v.writes() }) {
+		return fileLocked(d.path)
+	}
+	s.relocate(d, to, dir, provisioning)
+	return nil
+}
+
+func (s *Sim) relocate(d *disk, to *datastore, dir, provisioning string) {
+	for _, each := range d.datastore.vCenters() {
+		delete(each.byPath, d.path)
+		if !slices.Contains(to.vCenters(), each) {
+			delete(each.byID, d.id)
+			each.catalog.remove(d)
+		}
+	}
 	s.charge(d, -d.sizeMB)
-	d.datastore, d.path, d.provisioning = to, to.newPath(dir), provisioning
+	d.datastore, d.path, d.provisioning = to.export, to.export.newPath(dir), provisioning
 	s.store(d)
 	s.backingChanged(d)
-	return nil
 }
 
 // checkGrowth fails unless the disk can take the new size.

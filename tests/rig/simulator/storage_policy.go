@@ -121,7 +121,7 @@ func (s *Sim) pbmAssociatedProfile(c *call, req *pbm.PbmQueryAssociatedProfile) 
 	if req.Entity.ObjectType != string(pbm.PbmObjectTypeVirtualDiskUUID) {
 		err = invalidArgument("entity")
 	}
-	if d := s.byID[req.Entity.Key]; d != nil && d.policy != nil {
+	if d := s.byID[req.Entity.Key]; d != nil && slices.Contains(s.policies, d.policy) {
 		ids = append(ids, pbm.PbmProfileId{UniqueId: d.policy.id})
 	}
 	return ids, cmp.Or(s.require(c, s.root, StorageProfileView), err)

@@ -83,7 +83,7 @@ func (s *Sim) vmdk(c *call, name string, datacenter *ref) (*disk, error) {
 		return nil, err
 	}
 	// The same name in another datacenter is either the same export, or a datastore with files of its own.
-	at := slices.IndexFunc(d.datastore.export.objects, func(ds *datastore) bool { return ds.within(*datacenter) })
+	at := slices.IndexFunc(d.datastore.export.objects, func(ds *datastore) bool { return ds.sim == s && ds.within(*datacenter) })
 	switch {
 	case at >= 0:
 		return d, s.require(c, &d.datastore.export.objects[at].entity, FileManagement)
@@ -103,7 +103,7 @@ func (s *Sim) registerDisk(c *call, req *types.RegisterDisk) (types.VStorageObje
 		return types.VStorageObject{}, faultf(&types.AlreadyExists{Name: d.id}, "The specified key, name, or identifier '%s' already exists.", d.id)
 	}
 	d.id, d.name = newUUID(), cmp.Or(req.Name, strings.TrimSuffix(path.Base(afterDatastore(d.path)), ".vmdk"))
-	s.byID[d.id] = d
+	d.enter()
 	s.backingChanged(d)
 	if !s.opts.Assumptions.RegistrationOutlivesReconfigure {
 		s.loseIDToRunningTasks(d)
@@ -123,9 +123,9 @@ func (s *Sim) loseIDToRunningTasks(d *disk) {
 		t.apply = func(fault *Injection) (types.AnyType, error) {
 			result, err := apply(fault)
 			if s.byID[id] == d {
-				s.catalog.remove(d)
-				delete(s.byID, id)
+				d.leave()
 				d.id, d.keep, d.metadata = "", false, map[string]string{}
+				d.enter()
 				s.backingChanged(d)
 			}
 			return result, err

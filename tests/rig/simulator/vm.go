@@ -76,8 +76,10 @@ func (s *Sim) addVM(spec VMSpec) (*vm, error) {
 		v.power, v.bootTime = poweredOn, new(time.Now().UTC())
 	}
 	v.lastKnownPower = v.power
+	// A host that mounts none of the datastores still has somewhere to boot from.
+	home := s.datastores[max(0, slices.IndexFunc(s.datastores, h.mounts))]
 	dir := spec.Name
-	if s.vmByName[spec.Name] != nil {
+	if s.vmByName[spec.Name] != nil || s.byPath[home.pathOf(dir+"/"+spec.Name+".vmdk")] != nil {
 		dir = fmt.Sprintf("%s_%d", spec.Name, s.next())
 	}
 	if spec.Node {
@@ -89,19 +91,22 @@ func (s *Sim) addVM(spec VMSpec) (*vm, error) {
 	for bus := range int32(controllers) {
 		v.controllers = append(v.controllers, controller{bus: bus, paravirtual: true})
 	}
-	// A host that mounts none of the datastores still has somewhere to boot from.
-	home := s.datastores[max(0, slices.IndexFunc(s.datastores, h.mounts))]
 	boot := s.newDisk(spec.Name, home, 16<<10)
 	boot.boot, boot.path = true, home.pathOf(dir+"/"+spec.Name+".vmdk")
 	v.vmx = strings.TrimSuffix(boot.path, ".vmdk") + ".vmx"
 	v.hold(slot{disk: boot, mode: string(types.VirtualDiskModePersistent)})
 	s.store(boot)
+	s.enrol(v)
+	return v, nil
+}
+
+// enrol registers a VM that is new to this vCenter.
+func (s *Sim) enrol(v *vm) {
 	s.vms = append(s.vms, v)
 	for _, uuid := range []string{v.uuid, v.instanceUUID} {
 		s.vmsByUUID[uuid] = append(s.vmsByUUID[uuid], v)
 	}
 	s.register(v)
-	return v, nil
 }
 
 func (s *Sim) vmNamed(name string) *vm {

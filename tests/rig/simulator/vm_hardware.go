@@ -124,7 +124,7 @@ func controllerDevice(h hardware, c controller) types.BaseVirtualDevice {
 
 func (s *Sim) diskDevice(on *host, a slot, label string, frozen bool) *types.VirtualDisk {
 	d := a.disk
-	ds := cmp.Or(d.datastore.objectOn(on), d.datastore)
+	ds := cmp.Or(d.datastore.objectOn(on), s.own(d.datastore))
 	backing := &types.VirtualDiskFlatVer2BackingInfo{
 		VirtualDeviceFileBackingInfo: types.VirtualDeviceFileBackingInfo{FileName: ds.spell(d.path), Datastore: new(ds.ref)},
 		DiskMode:                     a.mode, Uuid: d.uuid, Sharing: string(types.VirtualDiskSharingSharingNone),

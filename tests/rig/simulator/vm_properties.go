@@ -47,8 +47,9 @@ func (s *Sim) renderVM(v *vm) mo.Reference {
 	summary := &m.Summary.Config
 	summary.Uuid, summary.InstanceUuid, summary.HwVersion, summary.GuestId = v.uuid, v.instanceUUID, m.Config.Version, m.Config.GuestId
 	for _, a := range v.slots {
-		if summary.NumVirtualDisks++; !slices.Contains(m.Datastore, a.disk.datastore.ref) {
-			m.Datastore = append(m.Datastore, a.disk.datastore.ref)
+		summary.NumVirtualDisks++
+		if on := s.own(a.disk.datastore).ref; !slices.Contains(m.Datastore, on) {
+			m.Datastore = append(m.Datastore, on)
 		}
 	}
 	return m
