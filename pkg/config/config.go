@@ -16,18 +16,37 @@ const maxFileSize = 64 << 10
 
 const defaultSnapshotLimit = 3
 
-// ErrSeveralVCenters is wrapped by Load's error for a file that names more than one vCenter.
+// ErrSeveralVCenters is wrapped by the error of Load and Parse for a file that names more than one vCenter.
+// LoadAll and ParseAll read such a file.
 var ErrSeveralVCenters = errors.New("several vCenters are not supported")
 
 // Config is a validated configuration file.
 type Config struct {
 	// ClusterID is empty, with a warning, if the file has none: the official driver allows that.
-	ClusterID          string
-	VCenter            VCenter
+	ClusterID string
+	// VCenter is the file's only vCenter. It is zero if the file has Several.
+	VCenter VCenter
+	// Several is empty unless the file names more than one vCenter. No two have the same Host. Use Each.
+	Several            []VCenter
 	TopologyCategories []string
 	Snapshots          SnapshotLimits
 	// Warnings are for the caller to show. Each names the file and, where there is one, the line.
 	Warnings []string
+}
+
+// Each returns one Config for each vCenter, in the order of the file. They are shallow copies.
+func (c *Config) Each() []*Config {
+	vCenters := c.Several
+	if len(vCenters) == 0 {
+		vCenters = []VCenter{c.VCenter}
+	}
+	each := make([]*Config, len(vCenters))
+	for i, v := range vCenters {
+		one := *c
+		one.VCenter, one.Several = v, nil
+		each[i] = &one
+	}
+	return each
 }
 
 // VCenter says where vCenter is and how to log in.
@@ -64,13 +83,30 @@ func (l SnapshotLimits) For(datastoreType string) int {
 	return defaultSnapshotLimit
 }
 
-// Load reads and validates the file at path.
-func Load(path string) (*Config, error) {
+// Load reads and validates the file at path, which must name one vCenter.
+func Load(path string) (*Config, error) { return load(path, Parse) }
+
+// LoadAll is Load for a file with any number of vCenters.
+func LoadAll(path string) (*Config, error) { return load(path, ParseAll) }
+
+// Parse validates the content of a file, which must name one vCenter. The path is only for messages.
+func Parse(path string, data []byte) (*Config, error) {
+	return (&reader{path: path, onlyOne: true}).parse(data)
+}
+
+// ParseAll is Parse for a file with any number of vCenters.
+func ParseAll(path string, data []byte) (*Config, error) {
+	return (&reader{path: path}).parse(data)
+}
+
+type parser func(path string, data []byte) (*Config, error)
+
+func load(path string, parse parser) (*Config, error) {
 	data, err := readFile(path)
 	if err != nil {
 		return nil, err
 	}
-	return Parse(path, data)
+	return parse(path, data)
 }
 
 func readFile(path string) ([]byte, error) {

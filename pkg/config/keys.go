@@ -1,9 +1,7 @@
 package config
 
 import (
-	"cmp"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 )
@@ -48,31 +46,41 @@ var (
 	}
 )
 
-// settings are the entries of one kind of section, by key.
+// scope is the sections that add up to one: those of one name, and of one subject where the name takes any.
+type scope struct{ name, subject string }
+
+func (s section) scope() scope {
+	if s.name == sectionVCenter {
+		host, _, _ := splitAddress(s.label) // addresses reports a bad one
+		return scope{s.name, host}
+	}
+	return scope{name: s.name}
+}
+
+// settings are the entries of one scope, by key.
 type settings map[string]entry
 
-// Parse validates the content of a file. The path is only for messages.
-func Parse(path string, data []byte) (*Config, error) {
-	sections, err := scan(path, data)
+func (r *reader) parse(data []byte) (*Config, error) {
+	sections, err := scan(r.path, data)
 	if err != nil {
 		return nil, err
 	}
-	r := &reader{path: path}
 	found := r.collect(sections)
-	// An empty value is the same as none, so it falls back to [Global].
-	connection := settings{}
-	maps.Copy(connection, found[sectionGlobal])
-	maps.Copy(connection, found[sectionVCenter])
-
+	vCenters := r.vCenters(sections, found)
+	snapshot := found[scope{name: sectionSnapshot}]
 	c := &Config{
-		VCenter:            r.vCenter(sections, connection),
-		ClusterID:          r.clusterID(found[sectionGlobal]["cluster-id"]),
-		TopologyCategories: r.categories(found[sectionLabels]["topology-categories"]),
+		ClusterID:          r.clusterID(found[scope{name: sectionGlobal}]["cluster-id"]),
+		TopologyCategories: r.categories(found[scope{name: sectionLabels}]["topology-categories"]),
 		Snapshots: SnapshotLimits{
-			Global: r.number(found[sectionSnapshot][keySnapshotsGlobal], 0, maxSnapshots),
-			VSAN:   r.number(found[sectionSnapshot][keySnapshotsVSAN], 0, maxSnapshots),
-			VVol:   r.number(found[sectionSnapshot][keySnapshotsVVol], 0, maxSnapshots),
+			Global: r.number(snapshot[keySnapshotsGlobal], 0, maxSnapshots),
+			VSAN:   r.number(snapshot[keySnapshotsVSAN], 0, maxSnapshots),
+			VVol:   r.number(snapshot[keySnapshotsVVol], 0, maxSnapshots),
 		},
+	}
+	if len(vCenters) == 1 {
+		c.VCenter = vCenters[0]
+	} else {
+		c.Several = vCenters
 	}
 	if r.err != nil {
 		return nil, r.err
@@ -82,8 +90,8 @@ func Parse(path string, data []byte) (*Config, error) {
 }
 
 // collect sorts the entries that we use by section, and warns of the others.
-func (r *reader) collect(sections []section) map[string]settings {
-	found := map[string]settings{}
+func (r *reader) collect(sections []section) map[scope]settings {
+	found := map[scope]settings{}
 	for _, s := range sections {
 		keys, known := usedKeys[s.name]
 		if !known {
@@ -92,14 +100,15 @@ func (r *reader) collect(sections []section) map[string]settings {
 			}
 			continue
 		}
-		if found[s.name] == nil {
-			found[s.name] = settings{}
+		in := s.scope()
+		if found[in] == nil {
+			found[in] = settings{}
 		}
 		var previous entry
 		for _, e := range s.entries {
 			switch {
 			case slices.Contains(keys, e.key):
-				r.keep(found[s.name], e)
+				r.keep(found[in], e)
 			case s.name == sectionLabels && (e.key == "zone" || e.key == "region"):
 				r.warn(e.position, "%s is ignored; list the tag categories in topology-categories", e.key)
 			case !slices.Contains(tuningKeys, e.key):
@@ -138,55 +147,4 @@ func describeUnknown(e, previous entry) string {
 		return "an unknown key"
 	}
 	return fmt.Sprintf("unknown key %q", e.key)
-}
-
-func (r *reader) vCenter(sections []section, s settings) VCenter {
-	at, host, hostPort := r.address(sections, s["vcenterip"])
-	port := r.number(s["port"], 1, 65535)
-	if port != 0 && hostPort != 0 && port != hostPort {
-		r.fail(s["port"].position, "port differs from the port in the address on line %d; remove one of them", at.line)
-	}
-	v := VCenter{
-		Host:        host,
-		Port:        cmp.Or(hostPort, port, 443),
-		User:        r.text(s["user"]),
-		Password:    Secret(s["password"].value),
-		Datacenters: r.list(s["datacenters"]),
-		Datastores:  r.list(s["datastores"]),
-		CAFile:      r.text(s["ca-file"]),
-		Insecure:    r.flag(s["insecure-flag"]),
-	}
-	if !v.Insecure {
-		v.Thumbprint = r.thumbprint(s["thumbprint"])
-	}
-	if v.User == "" {
-		r.fail(at, `vCenter %s has no user; add user = "name@vsphere.local" under its section`, host)
-	}
-	if v.Password == "" {
-		r.fail(at, `vCenter %s has no password; add password = "..." under its section`, host)
-	}
-	return v
-}
-
-// address finds the one vCenter. Like the official driver, it takes VCenterIP from [Global] if no section names one.
-func (r *reader) address(sections []section, fallback entry) (at position, host string, port int) {
-	named := slices.DeleteFunc(slices.Clone(sections), func(s section) bool { return s.name != sectionVCenter })
-	if len(named) == 0 && fallback.value != "" {
-		named = []section{{position: fallback.position, label: fallback.value}}
-	}
-	if len(named) == 0 && r.err == nil {
-		r.err = fmt.Errorf(`%s: no vCenter is named; add a section [VirtualCenter "host"] with user and password`, r.path)
-	}
-	for i, s := range named {
-		h, p, err := splitAddress(s.label)
-		switch {
-		case err != nil:
-			r.fail(s.position, "%w", err)
-		case i == 0:
-			at, host, port = s.position, h, p
-		case h != host || cmp.Or(p, 443) != cmp.Or(port, 443):
-			r.fail(s.position, "%w: %s here, and %s on line %d; keep the one that runs this cluster's nodes", ErrSeveralVCenters, h, host, at.line)
-		}
-	}
-	return at, host, port
 }

@@ -24,6 +24,7 @@ const (
 // An absent entry converts to the zero value.
 type reader struct {
 	path     string
+	onlyOne  bool // a second vCenter is an error
 	err      error
 	warnings []string
 }

@@ -11,8 +11,15 @@ import (
 const pollInterval = 500 * time.Millisecond
 
 // Watch calls apply each time the file changes from what it held when Watch began, until ctx ends.
-// A file that cannot be read or is invalid is logged once and skipped.
-func Watch(ctx context.Context, path string, apply func(*Config)) {
+// A file that cannot be read or is invalid is logged once and skipped, and so is one with several vCenters.
+func Watch(ctx context.Context, path string, apply func(*Config)) { watch(ctx, path, Parse, apply) }
+
+// WatchAll is Watch for a file with any number of vCenters.
+func WatchAll(ctx context.Context, path string, apply func(*Config)) {
+	watch(ctx, path, ParseAll, apply)
+}
+
+func watch(ctx context.Context, path string, parse parser, apply func(*Config)) {
 	log := klog.FromContext(ctx)
 	handled, _ := observe(path)
 	previous := handled
@@ -34,7 +41,7 @@ func Watch(ctx context.Context, path string, apply func(*Config)) {
 		handled = current
 		var c *Config
 		if err == nil {
-			c, err = Parse(path, []byte(current.content))
+			c, err = parse(path, []byte(current.content))
 		}
 		if err != nil {
 			log.Error(err, "Keeping the previous configuration")

@@ -64,3 +64,17 @@ func TestWatchFollowsASecretVolumesSymlinkSwap(t *testing.T) {
 		}
 	})
 }
+
+func TestOnlyWatchAllAppliesASecondVCenter(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		path := filepath.Join(t.TempDir(), "vsphere.conf")
+		require.NoError(t, os.WriteFile(path, []byte(clean), 0o600))
+		counts := make(chan int, 1)
+		go WatchAll(t.Context(), path, func(c *Config) { counts <- len(c.Each()) })
+		after := watchPasswords(t, path)
+
+		require.NoError(t, os.WriteFile(path, []byte(twoSites), 0o600))
+		require.Empty(t, after(5))
+		require.Equal(t, 2, <-counts)
+	})
+}

@@ -51,7 +51,7 @@ type Client struct {
 	inspector *inspect.Service
 }
 
-// New returns a client that is not connected yet.
+// New returns a client that is not connected yet. It is never ready while its configuration has several vCenters.
 func New(cfg *config.Config, opts Options) *Client {
 	guard := attach.GuardOrDefault(opts.Guard)
 	metrics, workers := session.NewMetrics(opts.Metrics), worker.NewGroup()

@@ -57,6 +57,8 @@ func (c *Connection) awaitSuccessor(ctx context.Context, inUse config.VCenter) *
 		var retry <-chan time.Time
 		if vc := c.Config().VCenter; reflect.DeepEqual(vc, inUse) {
 			c.metrics.LoginPending.Set(0)
+		} else if vc.Host == "" {
+			return nil // The configuration has several vCenters, and the watch is ending.
 		} else if s, err := c.logins.try(ctx, vc); err == nil {
 			return s
 		} else if ctx.Err() == nil {

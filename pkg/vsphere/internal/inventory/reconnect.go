@@ -56,7 +56,10 @@ func (c *Connection) Run(ctx context.Context) {
 
 	delay := minReconnectDelay
 	for ctx.Err() == nil {
-		vc := c.Config().VCenter
+		vc, ok := c.awaitOneVCenter(ctx)
+		if !ok {
+			return
+		}
 		upFor, err := c.serve(ctx, &link, vc)
 		if ctx.Err() != nil {
 			return
@@ -88,6 +91,24 @@ func (c *Connection) Run(ctx context.Context) {
 		case <-ctx.Done():
 		}
 		timer.Stop()
+	}
+}
+
+// awaitOneVCenter returns the vCenter to connect to, or false when ctx ends. It waits while the configuration
+// has several, since a disk or a VM that is missing from one of them would be taken for gone.
+func (c *Connection) awaitOneVCenter(ctx context.Context) (config.VCenter, bool) {
+	for {
+		cfg := c.Config()
+		if len(cfg.Several) == 0 {
+			return cfg.VCenter, true
+		}
+		c.setConnection(nil, model.Errorf(model.ErrUnavailable, "a client serves one vCenter, and its configuration has %d; make one for each of Config.Each", len(cfg.Several)))
+		select {
+		case <-c.reconfigured:
+			c.setConnection(nil, nil)
+		case <-ctx.Done():
+			return config.VCenter{}, false
+		}
 	}
 }
 
