@@ -1,7 +1,6 @@
 package failover
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -21,13 +20,16 @@ func (t *term) act(ctx context.Context, v view, d decision.Decision, m *nodeStat
 	case decision.StepRemoveDisks:
 		t.removeDisks(ctx, v, d, m)
 		return "", nil
+	case decision.StepAbandonDisks:
+		did = fmt.Sprintf("%s and is said to be off; volumes %s may go to other nodes, and are removed from the VM when its host is back", f.Detail, lists.Brief(d.Volumes))
+		err = t.abandon(ctx, v, d.Volumes)
 	case decision.StepFailPods:
 		return t.failPods(ctx, f, d.Pods, m), nil
 	case decision.StepDeletePods:
 		return t.deletePods(ctx, f, d.Pods, m), nil
 	case decision.StepPowerOff:
 		did = fmt.Sprintf("powered off the VM, since the node has been Not Ready since %s", f.NotReadySince.UTC().Format(time.RFC3339))
-		if cmp.Or(f.Mode, t.options.Policy.Unresponsive) == Reboot && !f.Reboot.UnderWay {
+		if f.ModeUnder(t.options.Policy) == Reboot && !f.Reboot.UnderWay {
 			did += fmt.Sprintf("; it stays off, since its last reboot was at %s, less than --reboot-interval ago", f.Reboot.Last.UTC().Format(time.RFC3339))
 		}
 		err = t.powerOff(ctx, v, d, m)

@@ -28,6 +28,7 @@ const (
 	byNode         = "failover-node"
 	byNodeID       = "failover-node-id"
 	byFencedVolume = "failover-fenced-volume"
+	byAbandonedOn  = "failover-abandoned-on"
 )
 
 // caches holds the cluster's objects. cluster.Trim says which of their fields are there.
@@ -43,7 +44,7 @@ type caches struct {
 
 	namespaces *namespaces
 
-	nodeIndex, csiNodeIndex, podIndex, attachmentIndex cache.Indexer
+	nodeIndex, csiNodeIndex, podIndex, attachmentIndex, volumeIndex cache.Indexer
 
 	informers []cache.SharedIndexInformer
 }
@@ -62,7 +63,7 @@ func newCaches(kube kubernetes.Interface, factory informers.SharedInformerFactor
 		nodes: core.Nodes().Lister(), claims: core.PersistentVolumeClaims().Lister(), volumes: core.PersistentVolumes().Lister(),
 		csiNodes: storage.CSINodes().Lister(), drivers: storage.CSIDrivers().Lister(),
 		nodeIndex: nodes.GetIndexer(), csiNodeIndex: csiNodes.GetIndexer(),
-		podIndex: pods.GetIndexer(), attachmentIndex: attachments.GetIndexer(),
+		podIndex: pods.GetIndexer(), attachmentIndex: attachments.GetIndexer(), volumeIndex: volumes.GetIndexer(),
 		informers: []cache.SharedIndexInformer{
 			nodes, csiNodes, pods, attachments, claims, volumes, storage.CSIDrivers().Informer(), storage.StorageClasses().Informer(),
 		},
@@ -81,6 +82,7 @@ func newCaches(kube kubernetes.Interface, factory informers.SharedInformerFactor
 			byFencedVolume: indexMany(decision.FencedVolumes),
 		}),
 		csiNodes.AddIndexers(cache.Indexers{byNodeID: index(c.registeredID)}),
+		volumes.AddIndexers(cache.Indexers{byAbandonedOn: indexMany(abandonedOn)}),
 		pods.AddIndexers(cache.Indexers{byNode: index(nodeOfPod)}),
 		attachments.AddIndexers(cache.Indexers{
 			byNode:   attachmentKey(func(va *storagev1.VolumeAttachment) string { return va.Spec.NodeName }),
@@ -123,6 +125,7 @@ func (c *caches) attachmentsOn(name, nodeID string) map[string]decision.Attachme
 			found[id] = decision.Attachment{
 				Name: va.Name, UID: va.UID, Version: va.ResourceVersion, Deleting: va.DeletionTimestamp != nil,
 				OtherVM: publishedID(va) != nodeID, MarkedUnreachable: nodeID != "" && va.Annotations[UnreachableAnnotation] == nodeID,
+				SaidOff: va.Annotations[decision.VMOffAnnotation] == "true",
 			}
 		}
 	}

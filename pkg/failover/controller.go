@@ -144,6 +144,8 @@ func (c *Controller) vmChanged(nodeID string) {
 	names := c.caches.nodeNames(nodeID)
 	if nodeID == "" {
 		names = c.caches.allNodeNames()
+	} else if len(c.caches.abandoned(nodeID)) > 0 {
+		c.wakeLeader(sweepKeys(nodeID)...)
 	}
 	c.wakeLeader(names...)
 	c.wakeStandby(names...)
@@ -168,6 +170,8 @@ func (c *Controller) objectChanged(obj any) {
 		if o.Spec.Attacher == c.options.DriverName {
 			c.wakeLeader(o.Spec.NodeName)
 		}
+	case *corev1.PersistentVolume:
+		c.wakeLeader(sweepKeys(abandonedOn(o)...)...)
 	case *storagev1.CSIDriver:
 		if o.Name == c.options.DriverName {
 			c.wakeLeader(c.caches.allNodeNames()...)

@@ -51,8 +51,9 @@ func (t *term) look(ctx context.Context, last view, m *nodeState) (view, error) 
 	}
 	vm := t.readVM(ctx, node, before, fromFreshRead)
 	// A look-up misses an inaccessible VM. It must be marked all the same, before it leaves the inventory.
-	if last.vm.State == decision.VMUnreachable && !vm.State.Known() && before.NodeID == last.facts.NodeID {
+	if last.vm.State == decision.VMUnreachable && vm.State != decision.VMUnreachable && !vm.State.Known() && before.NodeID == last.facts.NodeID {
 		vm.State, vm.Detail, vm.Host, vm.LostHosts = decision.VMUnreachable, last.vm.Detail, last.vm.Host, last.vm.LostHosts
+		vm.HAProtected = true // for all we know, so that nothing is abandoned without a fresh read
 	}
 	if node, err = t.liveNode(ctx, last.name); err != nil {
 		return view{}, err
@@ -86,10 +87,10 @@ func (t *term) lastCheck(v view, d decision.Decision, m *nodeState) func(context
 func (t *term) observe(ctx context.Context, name string, node *corev1.Node, vm decision.Reading, m *nodeState) view {
 	f := t.readKubernetes(name, node)
 	f.VM, f.Detail, f.BootTime, f.Listed, f.Snapshots = vm.State, vm.Detail, vm.BootTime, vm.Listed, vm.Snapshots
-	f.Host, f.LostHosts = vm.Host, vm.LostHosts
+	f.Host, f.LostHosts, f.HAProtected = vm.Host, vm.LostHosts, vm.HAProtected
 	// In a vCenter outage every node is in trouble, and nothing more is read about them.
 	inTrouble := f.Fence != nil || f.LostHost != "" || f.VM == decision.VMOff || (len(f.Attachments) > 0 && !f.Back())
-	if inTrouble && f.VM.Known() {
+	if inTrouble && (f.VM.Known() || f.SaidOff()) {
 		t.readNeighbours(ctx, &f, name, node)
 	}
 	var beat decision.Heartbeat
@@ -116,6 +117,7 @@ func (t *term) readKubernetes(name string, node *corev1.Node) decision.Facts {
 	}
 	f.SharedWith, f.Attachments = t.caches.otherClaimant(f.NodeID, name), t.caches.attachmentsOn(name, f.NodeID)
 	f.Pods, f.Failed = t.caches.podsOn(name)
+	f.Abandoned = sets.KeySet(t.caches.abandoned(f.NodeID))
 	return f
 }
 

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -57,7 +58,15 @@ func (c *Controller) lead(ctx context.Context, vc VCenter, events record.EventRe
 	}
 	c.term.Store(t)
 	t.queue.add(c.caches.allNodeNames()...)
+	t.queue.add(sweepKeys(c.caches.vmsWithAbandonedDisks()...)...)
 	t.queue.serve(ctx, leaderWorkers, func(pass context.Context, name string) error {
+		if nodeID, isVM := strings.CutPrefix(name, sweepPrefix); isVM {
+			err := t.sweep(pass, nodeID)
+			if err != nil && ctx.Err() == nil {
+				klog.ErrorS(err, "Failover will try again", "vm", nodeID)
+			}
+			return err
+		}
 		err := t.reconcile(pass, name)
 		if err != nil && ctx.Err() == nil {
 			klog.ErrorS(err, "Failover will try again", "node", name)
@@ -123,9 +132,7 @@ func (t *term) schedule(v view, d decision.Decision, m *nodeState) {
 	f := v.facts
 	if len(d.Holds)+len(f.Failed) == 0 && f.Fence == nil && !f.Reboot.UnderWay && (f.LostHost == "" || f.VM != decision.VMRunning) && m.removal == nil {
 		if f.Deleted {
-			t.mu.Lock()
-			delete(t.states, v.name)
-			t.mu.Unlock()
+			t.dropState(v.name)
 		}
 		return
 	}
@@ -146,6 +153,12 @@ func (t *term) stateOf(name string) *nodeState {
 		t.states[name].Whereabouts = t.whereabouts.get(name)
 	}
 	return t.states[name]
+}
+
+func (t *term) dropState(name string) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	delete(t.states, name)
 }
 
 func (t *term) lastPowerOff() time.Time {

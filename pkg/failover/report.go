@@ -61,7 +61,8 @@ func (t *term) reportStep(node string, s decision.Step, did string) {
 	klog.InfoS("Failover step", "node", node, "step", s, "detail", did)
 	t.metrics.steps.WithLabelValues(string(s)).Inc()
 	kind := corev1.EventTypeWarning
-	if s == decision.StepMarkReachable || s == decision.StepInService || s == decision.StepUnfence || s == decision.StepPowerOn || s == decision.StepEndReboot {
+	switch s {
+	case decision.StepMarkReachable, decision.StepInService, decision.StepUnfence, decision.StepPowerOn, decision.StepEndReboot, decision.StepForgetDisks:
 		kind = corev1.EventTypeNormal
 	}
 	t.events.Event(nodeReference(node), kind, eventReason(s), did)

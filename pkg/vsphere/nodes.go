@@ -12,7 +12,7 @@ func (c *Client) Attach(ctx context.Context, volumeID, nodeID string, mode DiskM
 	return c.attacher.Attach(ctx, volumeID, nodeID, mode)
 }
 
-// Detach returns nil once the volume is off the node's VM, or the VM or the volume is proven gone.
+// Detach returns nil once the volume is off the node's VM or abandoned on it by failover, or the VM or the volume is proven gone.
 // An empty node ID means every node.
 func (c *Client) Detach(ctx context.Context, volumeID, nodeID string) error {
 	return c.attacher.Detach(ctx, volumeID, nodeID)

@@ -36,6 +36,61 @@ func TestHostDiesWithHA(t *testing.T) {
 	assert.NotContains(t, c.failoverSteps(node), "FailoverOutOfService")
 }
 
+func TestHostDiesWithoutHA(t *testing.T) {
+	o, nodes := failoverLabOptions(2, "")
+	o.Simulator.Timeline = simulator.ModelledTimeline().Faster(10)
+	c, tainted, deleted := Exclusive(t, o), nodes[0], nodes[1]
+	c.Crowd(tainted)
+	writers := c.databasesOn(nodes...)
+	var hosts []string
+	for _, node := range nodes {
+		hosts = append(hosts, c.Sim.VM(node).Host)
+		require.NoError(t, c.Sim.KillHost(c.Sim.VM(node).Host))
+	}
+	for _, node := range nodes {
+		c.WaitEvent(node, "vSphere HA does not protect it")
+		assert.Empty(t, c.failoverSteps(node))
+	}
+
+	c.Step("the operator says that the hosts are off: on one Node, and on the attachment of another that has been deleted")
+	c.Kubectl("taint", "node", tainted, outOfServiceTaint)
+	c.Kubectl("delete", "node", deleted)
+	for _, a := range c.Attachments() {
+		if a.Spec.NodeName == deleted {
+			c.Kubectl("annotate", "volumeattachment", a.Name, "csi.vmdk.dev/vm-off=true")
+		}
+	}
+	moved := c.requireMoved(writers...)
+	assert.Len(t, c.takeAbandoned(), len(writers))
+
+	c.Step("the hosts return to a new controller, and their VMs boot")
+	c.killController()
+	for i, node := range nodes {
+		require.NotEmpty(t, c.Sim.VM(node).DiskIDs())
+		require.NoError(t, c.Sim.RestoreHost(hosts[i]))
+		c.WaitEvent(node, "FailoverForgetDisks")
+		require.Empty(t, c.Sim.VM(node).DiskIDs())
+	}
+	c.eachVM(c.Sim.PowerOn, nodes...)
+	c.Kubectl("taint", "node", tainted, outOfServiceTaint+"-")
+	for i, node := range nodes {
+		c.waitRejoined(node)
+		assert.Equal(t, moved[i].Writer, c.WaitWriting(moved[i].Claim).Writer)
+		c.assertNoFailedWrites(moved[i])
+		c.Verify(moved[i].Claim)
+	}
+}
+
+// takeAbandoned accepts the attaches of disks that a dead host's VM still lists, and no other violation.
+func (c *Cluster) takeAbandoned() []simulator.Violation {
+	c.T.Helper()
+	taken := c.Sim.TakeViolations()
+	for _, v := range taken {
+		require.Equal(c.T, simulator.DiskTakenFromLostHost, v.Kind, "%s", v)
+	}
+	return taken
+}
+
 func TestIsolatedHostKeepsItsPods(t *testing.T) {
 	o, nodes := failoverLabOptions(2, "")
 	o = underHA(o)

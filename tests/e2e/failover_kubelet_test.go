@@ -9,6 +9,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"github.com/vmdk-csi/vmdk-csi/pkg/failover"
 	"github.com/vmdk-csi/vmdk-csi/tests/rig/simulator"
 	"github.com/vmware/govmomi/vim25/types"
 	corev1 "k8s.io/api/core/v1"
@@ -31,31 +32,35 @@ func TestKubeletStopped(t *testing.T) {
 		})
 	})
 
-	t.Run("power-off", func(t *testing.T) {
-		c, nodes := failoverLab(t, 1, "failover: {unresponsiveNode: power-off, powerOffDelay: 1s}")
+	t.Run("other modes", func(t *testing.T) {
+		c, nodes := failoverLab(t, 3, "failover: {unresponsiveNode: power-off, powerOffDelay: 1s}")
 		c.Sim.Grant(simulator.PowerOff)
-		writers := c.databasesOn(nodes...)
-		require.NoError(t, c.Node(nodes[0]).StopKubelet())
-		c.requireMoved(writers...)
-		require.Equal(t, types.VirtualMachinePowerStatePoweredOff, c.Sim.VM(nodes[0]).Power)
-		c.eachVM(c.Sim.PowerOn, nodes...)
-		c.waitRejoined(nodes[0])
-	})
+		t.Run("power-off", func(t *testing.T) {
+			t.Parallel()
+			c, node := c.Sub(t), nodes[0]
+			writers := c.databasesOn(node)
+			require.NoError(t, c.Node(node).StopKubelet())
+			c.requireMoved(writers...)
+			require.Equal(t, types.VirtualMachinePowerStatePoweredOff, c.Sim.VM(node).Power)
+			c.eachVM(c.Sim.PowerOn, node)
+			c.waitRejoined(node)
+		})
+		t.Run("wait, by the Node's label", func(t *testing.T) {
+			t.Parallel()
+			c, node := c.Sub(t), c.Node(nodes[1])
+			c.Kubectl("label", "node", node.Name, failover.ModeLabel+"=wait")
+			writer := c.WaitWriting(c.Deployment(placed("web", node.Name, refuge, evictedAfter(taintLag)))[0])
+			require.NoError(t, node.StopKubelet())
+			c.WaitEvent(node.Name, "FailoverHeldWaitMode")
+			c.waitGraceOver(writer)
+			c.requireKept(writer)
+			assert.Equal(t, writer.Writer, c.WaitWriting(writer.Claim).Writer)
+			assert.Empty(t, c.failoverSteps(node.Name))
 
-	t.Run("wait", func(t *testing.T) {
-		c, nodes := failoverLab(t, 1, "failover: {unresponsiveNode: wait}")
-		node := c.Node(nodes[0])
-		writer := c.WaitWriting(c.Deployment(placed("web", node.Name, refuge, evictedAfter(taintLag)))[0])
-		require.NoError(t, node.StopKubelet())
-		c.WaitEvent(node.Name, "FailoverHeldWaitMode")
-		c.waitGraceOver(writer)
-		c.requireKept(writer)
-		assert.Equal(t, writer.Writer, c.WaitWriting(writer.Claim).Writer)
-		assert.Empty(t, c.failoverSteps(node.Name))
-
-		require.NoError(t, node.StartKubelet())
-		c.requireMoved(writer)
-		c.assertNoFailedWrites(writer)
+			require.NoError(t, node.StartKubelet())
+			c.requireMoved(writer)
+			c.assertNoFailedWrites(writer)
+		})
 	})
 }
 

@@ -18,6 +18,8 @@ type mishap struct {
 	begin func(s *soak, node string) (end func())
 	// moves says that the node's pods must leave it with no help, and harmless that they must not notice.
 	moves, harmless bool
+	// abandons says that its disks go to other VMs while the dead host's VM lists them.
+	abandons bool
 }
 
 func nothing() {}
@@ -71,6 +73,21 @@ var soakLosses = []mishap{
 			restore()
 			s.must(s.Sim.SetHARestart(node, true))
 		}
+	}},
+	{name: "its host's death without HA, and an operator's word", moves: true, abandons: true, begin: func(s *soak, node string) func() {
+		s.must(s.Sim.SetHA(simulator.DefaultCluster, false))
+		restore := s.loseHost(node, s.Sim.KillHost)
+		// The operator is in no hurry: a detach that is sent to a host which vCenter still trusts may hang.
+		time.Sleep(simulator.ModelledTimeline().NotResponding)
+		s.Kubectl("taint", "node", node, outOfServiceTaint)
+		return func() {
+			restore()
+			s.must(s.Sim.SetHA(simulator.DefaultCluster, true))
+			s.Kubectl("taint", "node", node, outOfServiceTaint+"-")
+		}
+	}},
+	{name: "its host's loss of storage", begin: func(s *soak, node string) func() {
+		return s.loseHost(node, func(host string) error { return s.Sim.IsolateHostFrom(host, simulator.FromStorage) })
 	}},
 	{name: "its host's isolation", harmless: true, begin: func(s *soak, node string) func() {
 		from := pickOne(s.dice, []simulator.Isolation{simulator.FromVCenter, simulator.FromHeartbeats})

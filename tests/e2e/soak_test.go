@@ -109,6 +109,9 @@ func (s *soak) round() {
 		}
 	}
 	s.Verify(s.claims...)
+	if loss.abandons {
+		s.takeAbandoned()
+	}
 	require.Empty(s.T, s.Sim.Violations())
 }
 

@@ -166,6 +166,11 @@ func (w *world) auditPodWrite(p *pod, method, kind string) step {
 	switch {
 	case kind == "volumeattachment" && method == http.MethodPatch:
 		return step{p.node, "mark"}
+	case kind == "persistentvolume" && w.isAbandoned(p):
+		assert.False(w.t, w.onItsVM(p), "the record of %s is dropped while the VM lists the disk", p.name)
+		return step{p.node, "forget"}
+	case kind == "persistentvolume":
+		return step{p.node, "abandon"}
 	case kind == "pod" && method == http.MethodDelete && w.hasFailed(p):
 		return step{p.node, "delete-pod"}
 	}

@@ -26,6 +26,8 @@ const (
 	StepCordon           Step = "cordon"
 	StepFence            Step = "fence"
 	StepRemoveDisks      Step = "remove-disks"
+	StepAbandonDisks     Step = "abandon-disks"
+	StepForgetDisks      Step = "forget-disks"
 	StepFailPods         Step = "fail-pods"
 	StepDeletePods       Step = "delete-pods"
 	StepReleaseVolumes   Step = "release-volumes"
@@ -40,6 +42,7 @@ const (
 var AllSteps = []Step{
 	StepMarkUnreachable, StepMarkReachable, StepPowerOff, StepCordon, StepFence, StepRemoveDisks, StepFailPods, StepDeletePods,
 	StepReleaseVolumes, StepDeleteAttachment, StepOutOfService, StepInService, StepCancel, StepUnfence, StepBeginReboot, StepPowerOn, StepEndReboot,
+	StepAbandonDisks, StepForgetDisks,
 }
 
 const (
@@ -73,7 +76,7 @@ func Decide(policy Policy, f Facts) Decision {
 		return policy.beforePowerOff(f)
 	}
 	for _, next := range []func(Facts, intent) Decision{
-		enter, remove, failPods, deletePods, releaseVolumes, cancel, outOfService, unfence, cordon, policy.endReboot, powerOn,
+		enter, remove, failPods, deletePods, releaseVolumes, abandon, cancel, outOfService, unfence, cordon, policy.endReboot, powerOn,
 	} {
 		if d := next(f, want); d.Step != StepNone {
 			return d
@@ -125,9 +128,10 @@ func enter(f Facts, want intent) Decision {
 	return Decision{Step: StepFence, Fence: next, Volumes: sets.List(want.volumes), Pods: want.pods}
 }
 
+// remove leaves abandoned disks to Sweep.
 func remove(f Facts, want intent) Decision {
-	volumes, _ := lists.Split(sets.List(want.volumes), func(v string) bool { return f.Listed.Has(v) && f.due(f.Stuck[v]) })
-	if len(volumes) == 0 || len(f.Removing) > 0 {
+	volumes, _ := lists.Split(sets.List(want.volumes.Difference(f.Abandoned)), func(v string) bool { return f.Listed.Has(v) && f.due(f.Stuck[v]) })
+	if len(volumes) == 0 || want.abandon || len(f.Removing) > 0 {
 		return Decision{}
 	}
 	return Decision{Step: StepRemoveDisks, Volumes: volumes}
@@ -183,16 +187,16 @@ func releaseVolumes(f Facts, want intent) Decision {
 // cancel drops from the record what is no longer to be taken: the VM came back before its disks
 // were removed, say. A pod that has lost all of its disks stays recorded however long its release
 // takes, since its mounts are dead. One that has lost only some stays recorded until kubelet is
-// back. The attacher's reconcile then restores them.
+// back. The attacher's reconcile then restores them. An abandoned disk is as good as lost.
 func cancel(f Facts, want intent) Decision {
 	if f.Fence == nil || (!f.VM.Known() && f.VM != VMReplaced) || len(f.Removing) > 0 {
 		return Decision{}
 	}
 	recorded, _ := lists.Split(f.Pods, f.recorded)
 	kept, spared := lists.Split(recorded, func(p Pod) bool {
-		return want.has(p) || lists.All(p.Volumes, f.fenced) || (!f.Back() && slices.ContainsFunc(p.Volumes, f.fenced))
+		return want.has(p) || f.Abandoned.HasAny(p.Volumes...) || lists.All(p.Volumes, f.fenced) || (!f.Back() && slices.ContainsFunc(p.Volumes, f.fenced))
 	})
-	keep, used := VolumesOf(kept).Union(want.volumes), VolumesOf(f.Pods)
+	keep, used := VolumesOf(kept).Union(want.volumes).Union(f.Abandoned), VolumesOf(f.Pods)
 	dropped, volumes := lists.Split(f.Fence.Volumes, func(v string) bool {
 		return !keep.Has(v) && (f.Listed.Has(v) || (f.Back() && used.Has(v)))
 	})
@@ -258,12 +262,8 @@ func obstacles(f Facts, want intent) (holds []Hold) {
 		}
 	}
 	for _, volume := range sets.List(wanted.Intersection(f.Listed)) {
-		err, r := f.Stuck[volume].Err, ReasonRemoval
-		if errors.Is(err, vsphere.ErrPinned) {
-			r = ReasonPinned
-		}
-		if err != nil {
-			holds = append(holds, Holdf(r, "volume %s is still on the VM, and moves once it can be removed: %v", volume, err))
+		if err := f.Stuck[volume].Err; err != nil {
+			holds = append(holds, Holdf(removalReason(err), "volume %s is still on the VM, and moves once it can be removed: %v", volume, err))
 		}
 	}
 	for _, p := range slices.Concat(freePods(f, want), f.Failed) {
@@ -278,6 +278,13 @@ func obstacles(f Facts, want intent) (holds []Hold) {
 		}
 	}
 	return holds
+}
+
+func removalReason(err error) Reason {
+	if errors.Is(err, vsphere.ErrPinned) {
+		return ReasonPinned
+	}
+	return ReasonRemoval
 }
 
 func (f Facts) recorded(p Pod) bool { return f.Fence.hasPod(p.UID) }

@@ -105,7 +105,15 @@ var (
 		movedByHA(nil, f)
 		f.MarkedUnreachable, f.Attachments["va"], f.Whereabouts.RanOn = false, Attachment{}, "h2"
 	})
-	pinned = stuck("vb", errPinned)
+	// deadHost has been lost for a minute, and nothing will restart its VM. saidOff is the operator's word, as long ago.
+	deadHost = with(func(f *Facts) {
+		notReady(nil, f)
+		f.VM, f.LostHosts, f.StateSince = VMUnreachable, sets.New("h1"), epoch.Add(-time.Minute)
+		f.MarkedUnreachable, f.LostHost, f.Attachments["va"] = true, "h1", Attachment{MarkedUnreachable: true}
+	})
+	saidOff   = with(func(f *Facts) { f.OutOfService, f.SaidOffSince = Theirs, epoch.Add(-time.Minute) })
+	abandoned = with(func(f *Facts) { f.Abandoned = sets.New("va") })
+	pinned    = stuck("vb", errPinned)
 )
 
 func stuck(volume string, err error) change {
@@ -267,6 +275,20 @@ func TestDecisions(t *testing.T) {
 		{name: "registered anew, before the Lease is seen to stop", given: []change{movedByHA, off}, steps: cordon, holds: []Reason{ReasonKubeletWait}},
 		{name: "registered anew before it could be marked", given: []change{hostLost, off, renewing, with(func(f *Facts) { f.Host = "h2" })}, steps: []Step{StepMarkUnreachable}, holds: []Reason{ReasonUnreachable}},
 		{name: "registered anew, and the old host is back", given: []change{movedByHA, off, notReady, with(func(f *Facts) { f.LostHosts = nil })}, steps: then([]Step{StepMarkReachable}, fullFailover...)},
+
+		{name: "a dead host", given: []change{deadHost}, holds: []Reason{ReasonUnreachable}},
+		{name: "a dead host, said to be off", given: []change{deadHost, saidOff, stateful}, steps: then([]Step{StepFence, StepAbandonDisks}, release...)},
+		{name: "a dead host with most of the nodes", given: []change{deadHost, saidOff, partition}, steps: then([]Step{StepFence, StepAbandonDisks}, release...)},
+		{name: "a dead host, said to be off just now", given: []change{deadHost, saidOff, with(func(f *Facts) { f.SaidOffSince = epoch.Add(-time.Second) })}, holds: []Reason{ReasonLocks}},
+		{name: "a host that has only just been lost", given: []change{deadHost, saidOff, with(func(f *Facts) { f.StateSince = epoch.Add(-time.Second) })}, holds: []Reason{ReasonLocks}},
+		{name: "a dead host under HA", given: []change{deadHost, saidOff, with(func(f *Facts) { f.HAProtected = true })}, holds: []Reason{ReasonUnreachable}},
+		{name: "a dead host's VM with a snapshot", given: []change{deadHost, saidOff, snapshot}, holds: []Reason{ReasonUnreachable}},
+		{name: "a host that is wrongly said to be off", given: []change{deadHost, saidOff, renewing}, holds: []Reason{ReasonUnreachable}},
+		{name: "a dead host, before the Lease is seen to stop", given: []change{deadHost, saidOff, with(func(f *Facts) { f.Lease = LeaseUnknown })}, holds: []Reason{ReasonKubeletWait}},
+		{name: "a dead host while paused", given: []change{deadHost, saidOff, paused}, holds: []Reason{ReasonPaused}},
+		{name: "an inaccessible VM, said to be off", given: []change{deadHost, saidOff, with(func(f *Facts) { f.LostHosts, f.LostHost = nil, "" })}, holds: []Reason{ReasonUnreachable}},
+		{name: "a dead host's deleted Node says nothing", given: []change{deadHost, with(func(f *Facts) { f.Deleted, f.LostHost = true, "" })}, holds: []Reason{ReasonUnreachable}},
+		{name: "a host is back before the release", given: []change{recorded, abandoned}, steps: then([]Step{swept}, then(release, swept)...)},
 
 		{name: "a label powers off", given: []change{notReady, stateful, labelled(PowerOff)}, steps: powerOff},
 		{name: "a label waits", given: []change{notReady, evicted, mode(PowerOff), labelled(Wait)}, holds: []Reason{ReasonWaitMode}},

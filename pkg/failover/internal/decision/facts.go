@@ -45,14 +45,15 @@ type Facts struct {
 	Now time.Time
 
 	// From vCenter.
-	NodeID    string
-	VM        VMState
-	Detail    string // what vCenter said, for Events
-	BootTime  time.Time
-	Host      string
-	LostHosts sets.Set[string]
-	Listed    sets.Set[string] // the disks on the VM
-	Snapshots bool             // the VM has a snapshot, which may pin some of them
+	NodeID      string
+	VM          VMState
+	Detail      string // what vCenter said, for Events
+	BootTime    time.Time
+	Host        string
+	LostHosts   sets.Set[string]
+	Listed      sets.Set[string] // the disks on the VM
+	Snapshots   bool             // the VM has a snapshot, which may pin some of them
+	HAProtected bool
 
 	// From the Node.
 	Deleted           bool
@@ -73,8 +74,9 @@ type Facts struct {
 
 	// From the objects bound to it.
 	Attachments map[string]Attachment
-	Pods        []Pod // those that use our volumes and have not ended
-	Failed      []Pod // those that failover has marked Failed, and that still exist
+	Pods        []Pod            // those that use our volumes and have not ended
+	Failed      []Pod            // those that failover has marked Failed, and that still exist
+	Abandoned   sets.Set[string] // the volumes whose disks were given up on the VM while its host was dead
 
 	// From the rest of the cluster.
 	Paused        bool
@@ -91,6 +93,7 @@ type Facts struct {
 	Still        bool      // the Lease has stopped, with no allowance for what happened around the node
 	StillAt      time.Time // when it will count so
 	StateSince   time.Time // of VM
+	SaidOffSince time.Time
 	Whereabouts  Whereabouts
 	Removing     sets.Set[string]      // the disks whose removal is under way
 	Stuck        map[string]Failure    // the disks whose last removal failed
@@ -113,6 +116,7 @@ type Attachment struct {
 	Deleting          bool
 	OtherVM           bool // it was published to another VM than the node's, or to none yet
 	MarkedUnreachable bool
+	SaidOff           bool // it has VMOffAnnotation
 }
 
 // Pod is a pod that uses our volumes.
@@ -163,7 +167,9 @@ func (f Facts) leaving(volume string) bool {
 }
 
 // releasable reports that the node's pods cannot write to the volume.
-func (f Facts) releasable(volume string) bool { return f.fenced(volume) || f.leaving(volume) }
+func (f Facts) releasable(volume string) bool {
+	return f.fenced(volume) || f.leaving(volume) || (f.VM == VMUnreachable && f.Abandoned.Has(volume) && f.barred(volume))
+}
 
 // due reports that a write which failed may be tried again.
 func (f Facts) due(last Failure) bool { return !f.Now.Before(last.RetryAt) }

@@ -19,11 +19,11 @@ const blindSpell = 3 * Recheck
 
 // Memory is what the leader has seen of one node and done to it. Losing it only makes a leader wait or try again.
 type Memory struct {
-	surroundings stretch[surroundings]
-	vacant       stretch[bool]
-	taints       stretch[string]
-	lastLook     time.Time
-	blindUntil   time.Time // the end of the last blind spell that counted
+	surroundings    stretch[surroundings]
+	vacant, saidOff stretch[bool]
+	taints          stretch[string]
+	lastLook        time.Time
+	blindUntil      time.Time // the end of the last blind spell that counted
 
 	Whereabouts Whereabouts
 	Stuck       map[string]Failure
@@ -70,6 +70,7 @@ func (m *Memory) Recall(f *Facts, beat Heartbeat, poweredOffAt time.Time) {
 	undisturbedSince := m.surroundings.see(f.Now, surroundings{f.VM, f.Partitioned})
 	m.Whereabouts = m.Whereabouts.See(f.VM, f.Host, f.LostHosts)
 	f.StateSince, f.Whereabouts, f.LastRenewal = undisturbedSince, m.Whereabouts, beat.renewTime
+	f.SaidOffSince = m.saidOff.see(f.Now, f.SaidOff())
 	f.Still, f.StillAt = beat.Still()
 	// One silence is excused by one blind spell, or a vCenter that is always slow would stop failover for good.
 	watchedSince := later(undisturbedSince, beat.firstSeen)

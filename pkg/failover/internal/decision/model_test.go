@@ -43,6 +43,8 @@ type model struct {
 	// The second is zero from the next thing that happens to the VM. originalRuns says that the old copy renews the Lease.
 	restartedAt, registeredAt time.Time
 	originalRuns              bool
+	// reachableAt is the last moment at which the VM was not on a lost host, and unsaidAt at which nobody said that it was off.
+	reachableAt, unsaidAt time.Time
 
 	memory *Memory
 	beat   Heartbeat
@@ -52,6 +54,12 @@ type model struct {
 func (m *model) look(vm Facts) Facts {
 	f := m.truth
 	f.VM, f.Listed, f.Snapshots = vm.VM, vm.Listed, vm.Snapshots
+	if f.VM != VMUnreachable {
+		m.reachableAt = f.Now
+	}
+	if f.OutOfService != Theirs && !slices.ContainsFunc(slices.Collect(maps.Values(f.Attachments)), func(a Attachment) bool { return a.SaidOff }) {
+		m.unsaidAt = f.Now
+	}
 	m.beat = m.beat.See(f.Now, f.Now, m.renewTime, leaseDuration)
 	m.memory.Recall(&f, m.beat, time.Time{})
 	return f
@@ -62,6 +70,10 @@ func (m *model) lookNow() Facts { return m.look(m.truth) }
 func (m *model) take(t *rapid.T, d Decision) {
 	f, silence := m.truth, m.truth.Now.Sub(m.renewTime)
 	switch disturbs := d.Step == StepPowerOff || d.Step == StepRemoveDisks; {
+	case d.Step == StepAbandonDisks:
+		require.True(t, f.Deleted || silence >= kubeletsTime, "a disk is abandoned while its kubelet lives")
+		require.GreaterOrEqual(t, f.Now.Sub(m.reachableAt), time.Minute, "the host may only have been away for a moment")
+		require.GreaterOrEqual(t, f.Now.Sub(m.unsaidAt), 35*time.Second, "a host that has just been powered off has its locks")
 	case d.Step == StepRemoveDisks && !VolumesOf(f.Pods).Union(sets.KeySet(f.Attachments)).HasAny(d.Volumes...):
 	case d.Step == StepRemoveDisks && f.VM == VMRunning && m.policy.CatchRestarts && m.restartedAt.After(m.renewTime):
 		require.GreaterOrEqual(t, silence, kubeletsTime, "a restarted VM loses a disk while its old copy may be well")
@@ -179,7 +191,7 @@ func (m *model) republish(*rapid.T) {
 	f := &m.truth
 	for v := range f.Attachments {
 		refused := f.SharedWith == "" && (f.Deleted || f.Fence.HasVolume(v))
-		if !refused && f.VM != VMGone {
+		if !refused && !f.Abandoned.Has(v) && f.VM != VMGone {
 			f.Listed = f.Listed.Clone().Insert(v)
 		}
 	}
@@ -191,7 +203,9 @@ func (m *model) detach(*rapid.T) {
 	for v := range sets.KeySet(f.Attachments).Difference(VolumesOf(f.Pods)) {
 		if !f.InUse.Has(v) || f.OutOfService != Nobody {
 			delete(f.Attachments, v)
-			f.Listed = f.Listed.Clone().Delete(v)
+			if f.VM != VMUnreachable || !f.Abandoned.Has(v) {
+				f.Listed = f.Listed.Clone().Delete(v)
+			}
 		}
 	}
 }
@@ -215,6 +229,36 @@ func (m *model) loseHost(t *rapid.T) {
 		f.VM, m.registeredAt, m.originalRuns = VMOff, f.Now, m.renewing
 	}
 	m.steps(t)
+}
+
+// loseHostForGood plays a host's loss after which HA does nothing. The operator's word may come at any time, and may be wrong.
+func (m *model) loseHostForGood(t *rapid.T) {
+	f := &m.truth
+	if f.VM != VMRunning {
+		return
+	}
+	m.lookNow()
+	f.VM, f.LostHosts, m.renewing = VMUnreachable, f.LostHosts.Clone().Insert(f.Host), rarely(t, "the host lives")
+	f.HAProtected = rarely(t, "protected")
+	for _, event := range []func(*rapid.T){m.sayOff, m.steps} {
+		m.steps(t)
+		m.wait(time.Duration(rapid.IntRange(0, 14).Draw(t, "ticks")) * Recheck)
+		event(t)
+	}
+}
+
+// sayOff gives an operator's word in one of its two ways, or takes it back.
+func (m *model) sayOff(t *rapid.T) {
+	f, said := &m.truth, !rarely(t, "taken back")
+	if !f.Deleted && f.OutOfService != Ours && rapid.Bool().Draw(t, "by a taint") {
+		f.OutOfService = map[bool]TaintOwner{true: Theirs}[said]
+		return
+	}
+	for _, v := range sets.List(sets.KeySet(f.Attachments)) {
+		a := f.Attachments[v]
+		a.SaidOff = said && !rarely(t, "left out")
+		f.Attachments[v] = a
+	}
 }
 
 // hostsReturn can bring back an original with all the disks that it had.
@@ -329,6 +373,7 @@ func TestEveryHistoryIsSafeAndHeals(t *testing.T) {
 			"schedule":     m.schedule, "republish": m.republish, "detach": m.detach, "vm": m.changeVM, "not ready": m.turnNotReady,
 			"renew": m.kubeletRenews, "report": m.kubeletReports, "settings": m.settings, "rename": m.rename,
 			"host lost": m.loseHost, "hosts return": m.hostsReturn, "vMotion": m.vMotion,
+			"host lost for good": m.loseHostForGood, "sweep": func(t *rapid.T) { sweep(t, &m.truth) },
 			"": func(*rapid.T) { m.lookNow() }, // every change wakes the leader
 		})
 		m.truth.SharedWith = ""
@@ -363,6 +408,9 @@ func (m *model) requireHeals(t *rapid.T) {
 	f := &m.truth
 	f.VM, f.Ready, f.Silent, f.Deleted = VMRunning, true, false, false
 	m.renewing = true
+	if f.OutOfService == Theirs {
+		f.OutOfService = Nobody
+	}
 	m.wait(2 * Recheck)
 	for range 3 {
 		settle(t, m.policy, f, m.lookNow)
@@ -371,6 +419,7 @@ func (m *model) requireHeals(t *rapid.T) {
 	}
 	settle(t, m.policy, f, m.lookNow)
 	require.Nil(t, f.Fence)
+	require.Empty(t, f.Abandoned)
 	require.Equal(t, Nobody, f.OutOfService)
 	require.False(t, f.doubted() || f.Reboot.UnderWay || f.LostHost != "")
 }

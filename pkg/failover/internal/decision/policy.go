@@ -43,7 +43,8 @@ type Policy struct {
 
 func (p Policy) catches(f Facts) bool { return p.CatchRestarts && f.restarted() }
 
-func (p Policy) modeOf(f Facts) Mode { return cmp.Or(f.Mode, p.Unresponsive) }
+// ModeUnder gives the mode that applies to the node.
+func (f Facts) ModeUnder(p Policy) Mode { return cmp.Or(f.Mode, p.Unresponsive) }
 
 const (
 	MaxGrace = 30 * time.Second
@@ -59,6 +60,7 @@ type intent struct {
 	// The pods and volumes to take from it.
 	pods    []Pod
 	volumes sets.Set[string]
+	abandon bool // the disks cannot be removed, and are given up
 	// The taints that it should have.
 	cordon, outOfService bool
 	holds                []Hold
@@ -92,7 +94,7 @@ func (p Policy) intend(f Facts) intent {
 	want.cordon = f.Ready && (foundOff || stillOff) && f.Lease != LeaseRenewing
 	// A short power cycle ends before the node turns Not Ready, and its other pods restart in place.
 	want.outOfService = !f.Ready && f.VM.down() && f.Fence.HasVolumes() && f.Spare && !f.reregistered()
-	if f.Reboot.UnderWay && f.VM == VMOff && p.modeOf(f) == Reboot {
+	if f.Reboot.UnderWay && f.VM == VMOff && f.ModeUnder(p) == Reboot {
 		// Someone else's out-of-service taint is a promise that the VM stays off. Ours waits until the reboot is seen to be stuck.
 		want.powerOn, want.outOfService = f.OutOfService != Theirs && !f.reregistered(), want.outOfService && f.rebootOverdue()
 	}
@@ -101,7 +103,7 @@ func (p Policy) intend(f Facts) intent {
 
 // restraint returns the reason, if there is one, not to do what the VM's state asks for.
 func (p Policy) restraint(f Facts, want intent) Hold {
-	running := !f.VM.down()
+	running := !f.VM.down() && !want.abandon
 	switch {
 	case f.OptedOut:
 		return Holdf(ReasonOptedOut, "the node has the label %s=false; remove it to let its volumes move", SettingKey)
@@ -140,7 +142,7 @@ func (p Policy) byState(f Facts) intent {
 	case VMAmbiguous:
 		return held(Holdf(ReasonAmbiguous, "%s; failover is off for this node until one VM alone has its UUID", f.Detail))
 	case VMUnreachable:
-		return held(Holdf(ReasonUnreachable, "%s, so it may still be writing. Wait for vSphere HA or for the host; or make sure that the host is off, remove the VM from the inventory, and give the node the taint node.kubernetes.io/out-of-service=nodeshutdown:NoExecute", f.Detail))
+		return takeAbandoned(f)
 	case VMMissing:
 		return held(Holdf(ReasonMissing, "vCenter shows no such VM, but it is not proven gone: %s", f.Detail).ending(f.LeaseStopsAt))
 	case VMReplaced:
@@ -154,7 +156,7 @@ func (p Policy) byState(f Facts) intent {
 	if p.catches(f) {
 		return takeRestarted(f)
 	}
-	switch mode := p.modeOf(f); {
+	switch mode := f.ModeUnder(p); {
 	case f.Ready || f.Deleted:
 		return intent{}
 	case !mode.Valid():
@@ -171,7 +173,7 @@ func (p Policy) byState(f Facts) intent {
 	return takeEvicted(f)
 }
 
-// takeAll is for a VM that is off or gone.
+// takeAll is for a VM that is off or gone, or said to be off.
 func takeAll(f Facts) intent {
 	attached := sets.KeySet(f.Attachments)
 	// A VM without the node's disks may be a copy of the node's real VM, which we cannot see.

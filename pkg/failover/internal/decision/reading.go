@@ -10,13 +10,14 @@ import (
 
 // Reading is what vCenter said of a node's VM at one moment.
 type Reading struct {
-	State     VMState
-	Detail    string
-	BootTime  time.Time
-	Host      string
-	LostHosts sets.Set[string]
-	Listed    sets.Set[string]
-	Snapshots bool
+	State       VMState
+	Detail      string
+	BootTime    time.Time
+	Host        string
+	LostHosts   sets.Set[string]
+	Listed      sets.Set[string]
+	Snapshots   bool
+	HAProtected bool
 
 	At time.Time
 	// Asked has the facts from Kubernetes that were known before vCenter was asked.
@@ -25,9 +26,10 @@ type Reading struct {
 
 // Covers reports that the reading can be used with these newer facts from Kubernetes. That a disk is
 // off the VM counts only if vCenter was asked about that disk, and after Publish had begun to refuse it.
+// That one is on the VM no longer counts once Sweep has dropped its record.
 func (r Reading) Covers(f Facts) bool {
 	before := sets.New(r.Asked.Volumes()...)
-	return f.NodeID == r.Asked.NodeID && lists.All(f.Volumes(), func(v string) bool {
+	return f.NodeID == r.Asked.NodeID && f.Abandoned.IsSuperset(r.Asked.Abandoned) && lists.All(f.Volumes(), func(v string) bool {
 		return before.Has(v) && (r.Asked.barred(v) || !f.barred(v))
 	})
 }

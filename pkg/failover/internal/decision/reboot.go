@@ -44,7 +44,7 @@ func (p Policy) beforePowerOff(f Facts) Decision {
 	rested := !f.Now.Before(f.Reboot.Last.Add(p.RebootInterval))
 	// A record is renewed while power-offs fail, so that it is young when one succeeds.
 	ageing := f.Now.After(f.Reboot.Since.Add(rebootPatience / 2))
-	switch reboot := p.modeOf(f) == Reboot; {
+	switch reboot := f.ModeUnder(p) == Reboot; {
 	case f.Reboot.Counted(), !reboot && f.Reboot.UnderWay:
 		return Decision{Step: StepEndReboot}
 	case reboot && (rested && !f.Reboot.UnderWay || ageing && f.Reboot.UnderWay):
@@ -57,7 +57,7 @@ func (p Policy) beforePowerOff(f Facts) Decision {
 func (p Policy) endReboot(f Facts, _ intent) Decision {
 	// An earlier leader's power-off may still be on its way to a silent node.
 	over := f.VM.alive() && (f.Ready || f.Reboot.Counted() || f.rebootOverdue())
-	if f.Reboot.UnderWay && (over || f.VM == VMGone || p.modeOf(f) != Reboot) {
+	if f.Reboot.UnderWay && (over || f.VM == VMGone || f.ModeUnder(p) != Reboot) {
 		return Decision{Step: StepEndReboot}
 	}
 	return Decision{}

@@ -1,6 +1,7 @@
 package decision
 
 import (
+	"maps"
 	"slices"
 	"time"
 
@@ -19,6 +20,8 @@ const finalizer = "finalizer"
 func settle(t require.TestingT, policy Policy, truth *Facts, look func() Facts) (steps []Step, holds []Reason) {
 	for range 20 {
 		switch d := Decide(policy, look()); {
+		case d.Step == StepNone && sweep(t, truth):
+			steps = append(steps, swept)
 		case d.Step != StepNone:
 			steps = append(steps, d.Step)
 			take(t, policy, truth, d)
@@ -34,6 +37,25 @@ func settle(t require.TestingT, policy Policy, truth *Facts, look func() Facts) 
 	}
 	require.Fail(t, "the steps never end", "%v", steps)
 	return nil, nil
+}
+
+// swept stands for a step of Sweep among those of Decide.
+const swept Step = "(swept)"
+
+// sweep takes one step about abandoned disks, if there is one.
+func sweep(t require.TestingT, f *Facts) bool {
+	d := Sweep(Reading{State: f.VM, Listed: f.Listed}, f.Abandoned, nil, f.Now)
+	volumes := sets.New(d.Volumes...)
+	require.True(t, f.Abandoned.IsSuperset(volumes), "%s of a disk that is not abandoned", d.Step)
+	switch d.Step {
+	case StepRemoveDisks:
+		f.Listed = f.Listed.Difference(volumes)
+	case StepForgetDisks:
+		require.Contains(t, []VMState{VMOff, VMGone, VMRunning, VMSuspended}, f.VM, "a record is dropped without knowing the VM's disks")
+		require.Empty(t, f.Listed.Intersection(volumes), "a record is dropped while the VM lists the disk")
+		f.Abandoned = f.Abandoned.Difference(volumes)
+	}
+	return d.Step != StepNone
 }
 
 // endRemoval ends a removal that was started on a VM that was off. One that is on again keeps its disks.
@@ -71,6 +93,8 @@ func take(t require.TestingT, policy Policy, f *Facts, d Decision) {
 		} else {
 			f.Listed = f.Listed.Difference(sets.New(d.Volumes...))
 		}
+	case StepAbandonDisks:
+		f.Abandoned = f.Abandoned.Union(sets.New(d.Volumes...))
 	case StepFailPods:
 		var failed []Pod
 		failed, f.Pods = lists.Split(f.Pods, isDecided)
@@ -90,7 +114,7 @@ func take(t require.TestingT, policy Policy, f *Facts, d Decision) {
 		f.InUse, f.AwaitingKubelet = f.InUse.Difference(sets.New(d.Volumes...)), true
 	case StepDeleteAttachment:
 		for _, v := range d.Volumes {
-			f.Attachments[v] = Attachment{Deleting: true, MarkedUnreachable: f.Attachments[v].MarkedUnreachable}
+			f.Attachments[v] = Attachment{Deleting: true, SaidOff: f.Attachments[v].SaidOff, MarkedUnreachable: f.Attachments[v].MarkedUnreachable}
 		}
 	case StepOutOfService:
 		next := *f.Fence
@@ -114,10 +138,11 @@ func requireSafe(t require.TestingT, policy Policy, f Facts, d Decision) {
 	down := f.VM == VMOff || f.VM == VMGone
 	seen := down || f.VM == VMRunning || f.VM == VMSuspended
 	cannotWrite := func(volumes []string) {
-		require.True(t, seen, "%s without knowing the VM's disks", d.Step)
 		require.Empty(t, f.SharedWith, "%s on a VM that another Node claims", d.Step)
 		for _, v := range volumes {
-			require.True(t, !f.Listed.Has(v) || (f.VM == VMOff && !f.Snapshots), "%s while %s is on a VM that may run, or pinned", d.Step, v)
+			abandoned := f.VM == VMUnreachable && f.Abandoned.Has(v)
+			require.True(t, seen || abandoned, "%s without knowing the VM's disks", d.Step)
+			require.True(t, abandoned || !f.Listed.Has(v) || (f.VM == VMOff && !f.Snapshots), "%s while %s is on a VM that may run, or pinned", d.Step, v)
 			require.True(t, f.Deleted || f.Fence.HasVolume(v), "%s while Publish could put %s back", d.Step, v)
 		}
 	}
@@ -148,11 +173,25 @@ func requireSafe(t require.TestingT, policy Policy, f Facts, d Decision) {
 	case StepPowerOn:
 		require.True(t, allowed && mode == Reboot && f.VM == VMOff && f.Reboot.UnderWay && f.OutOfService != Theirs, "a VM that is meant to be off is powered on")
 		require.Empty(t, f.Removing, "a power-on would keep the disks of pods that are released")
-	case StepFence:
-		permitted()
+	case StepFence, StepAbandonDisks:
+		if d.Step == StepFence && f.VM != VMUnreachable {
+			permitted()
+			break
+		}
+		annotated := len(f.Attachments) > 0 && !slices.ContainsFunc(slices.Collect(maps.Values(f.Attachments)), func(a Attachment) bool { return !a.SaidOff })
+		require.True(t, f.OutOfService == Theirs || annotated, "%s on a lost host without anyone's word", d.Step)
+		require.True(t, allowed && f.Spare && f.VM == VMUnreachable && f.LostHosts.Has(f.Host), "%s is not permitted", d.Step)
+		require.False(t, f.HAProtected || f.Snapshots, "%s would break HA's restart, or leave data behind", d.Step)
+		if d.Step == StepAbandonDisks {
+			require.True(t, f.Deleted || lists.All(d.Volumes, f.Fence.HasVolume), "a disk is abandoned unrecorded")
+			require.False(t, slices.ContainsFunc(f.Pods, func(p Pod) bool { return p.StaysPut && sets.New(p.Volumes...).HasAny(d.Volumes...) }))
+		}
+	case StepCancel:
+		require.False(t, f.Abandoned.HasAny(slices.Concat(d.Volumes, sets.List(VolumesOf(d.Pods)))...), "a pod stays, and its disk is about to be swept")
 	case StepCordon:
 		require.True(t, f.Fence != nil || (allowed && down), "a node that may run is cordoned")
 	case StepRemoveDisks:
+		require.True(t, seen, "a removal from a VM that vCenter cannot reach")
 		// A fenced disk that Kubernetes has detached is nobody's, whatever the settings.
 		if slices.ContainsFunc(d.Volumes, func(v string) bool { return f.attached(v) || VolumesOf(f.Pods).Has(v) }) {
 			permitted()

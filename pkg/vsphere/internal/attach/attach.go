@@ -34,27 +34,31 @@ func (r attachRequest) String() string {
 // volume from a VM that is powered off, and from no other.
 func (svc *Service) Attach(ctx context.Context, volumeID, nodeID string, mode model.DiskMode) (string, error) {
 	return serial.OnVolume(ctx, svc.Ops, volumeID, attachRequest{nodeID, mode}, svc.begin, func(ctx context.Context, c *call) (string, error) {
-		if err := svc.Tasks.AwaitForeignVMTasks(ctx, c.w); err != nil {
-			return "", err
-		}
-		// Watch every node first. The cache then knows where attached disks are, and the precheck, which holds
-		// up the VM's queue, has no node left to look up.
-		if _, err := c.w.Nodes.All(ctx); err != nil {
-			return "", err
-		}
-		d, err := c.disks.Find(ctx, volumeID)
-		if err != nil {
-			return "", err
-		}
-		m, err := c.w.Nodes.ForChange(ctx, nodeID)
-		if err != nil {
-			return "", err
-		}
-		if d, err = c.disks.Through(ctx, d, m.Host); err != nil {
-			return "", err
-		}
-		return c.attach(ctx, d, m, mode)
+		return c.query.attachPastAbandoned(ctx, volumeID, nodeID, func() (string, error) { return c.findAndAttach(ctx, volumeID, nodeID, mode) })
 	})
+}
+
+func (c *call) findAndAttach(ctx context.Context, volumeID, nodeID string, mode model.DiskMode) (string, error) {
+	if err := c.Tasks.AwaitForeignVMTasks(ctx, c.w); err != nil {
+		return "", err
+	}
+	// Watch every node first. The cache then knows where attached disks are, and the precheck, which holds
+	// up the VM's queue, has no node left to look up.
+	if _, err := c.w.Nodes.All(ctx); err != nil {
+		return "", err
+	}
+	d, err := c.disks.Find(ctx, volumeID)
+	if err != nil {
+		return "", err
+	}
+	m, err := c.w.Nodes.ForChange(ctx, nodeID)
+	if err != nil {
+		return "", err
+	}
+	if d, err = c.disks.Through(ctx, d, m.Host); err != nil {
+		return "", err
+	}
+	return c.attach(ctx, d, m, mode)
 }
 
 // attach queues the change until it succeeds or is refused. It starts over when the precheck finds
@@ -186,7 +190,7 @@ func (c *call) checkIdentity(ctx context.Context, r *reconfig.Request) (string, 
 	return "", errors.Join(refusal, undo.Wait(ctx))
 }
 
-// takeFrom returns nil once none of the VMs lists the disk, which was read through the given host.
+// takeFrom returns nil once each of the VMs has lost or abandoned the disk, which was read through the given host.
 func (c *call) takeFrom(ctx context.Context, d *fcd.Disk, host session.Ref, vms []session.Ref) error {
 	h, err := c.query.readCandidates(ctx, d, candidates{vms: vms}, afterTasks)
 	if err != nil {

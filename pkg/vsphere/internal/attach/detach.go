@@ -22,7 +22,7 @@ func (r detachRequest) String() string {
 
 }
 
-// Detach returns nil once the volume is off the node's VM, or the VM or the volume is proven gone.
+// Detach returns nil once the volume is off the node's VM or abandoned on it, or the VM or the volume is proven gone.
 // An empty node ID means every node.
 func (svc *Service) Detach(ctx context.Context, volumeID, nodeID string) error {
 	_, err := serial.OnVolume(ctx, svc.Ops, volumeID, detachRequest{nodeID}, svc.begin, func(ctx context.Context, c *call) (struct{}, error) {
@@ -37,6 +37,9 @@ func (svc *Service) Detach(ctx context.Context, volumeID, nodeID string) error {
 func (c *call) detach(ctx context.Context, volumeID, nodeID string) error {
 	m, err := c.w.Nodes.ForChange(ctx, nodeID)
 	if err == nil {
+		if abandoned, err := c.query.hasAbandoned(ctx, m, volumeID); abandoned || err != nil {
+			return err
+		}
 		if err = c.remove(ctx, m, []string{volumeID}, removal{})[volumeID]; !errors.Is(err, model.ErrUnavailable) {
 			return err
 		}
@@ -69,7 +72,7 @@ func (c *call) detachEverywhere(ctx context.Context, volumeID string) error {
 				return err
 			}
 		}
-		if err := c.query.checkVanishedHolders(ctx, d); err != nil {
+		if err := c.query.checkVanishedHolders(ctx, d, exceptAbandoned); err != nil {
 			return err
 		}
 	}

@@ -72,16 +72,21 @@ func (q *Query) checkHeldByOthersOnly(ctx context.Context, volumeID, nodeID stri
 	return nil
 }
 
+// scope says whether a VM that has abandoned a disk counts as its holder.
+type scope bool
+
+const everyHolder, exceptAbandoned scope = false, true
+
 // checkVanishedHolders refuses a disk that was last seen on a VM which vCenter no longer shows, or cannot
 // read, unless that VM is proven gone. A VM on an isolated host keeps running after it is removed from the
 // inventory, and vCenter then drops it from the disk's consumers.
 //
 // Call it after the holders query. In the other order, a VM that leaves between the two is missed by
 // both.
-func (q *Query) checkVanishedHolders(ctx context.Context, d *fcd.Disk) error {
+func (q *Query) checkVanishedHolders(ctx context.Context, d *fcd.Disk, of scope) error {
 	for _, path := range q.disks.Paths(d) {
 		for _, nodeID := range q.w.History.VanishedWith(d.ID, path, q.w) {
-			if err := q.checkReleased(ctx, nodeID, d); err != nil {
+			if err := q.checkReleased(ctx, nodeID, d, of); err != nil {
 				return fmt.Errorf("volume %s was last seen on node %s: %w", d.ID, nodeID, err)
 			}
 		}
@@ -90,7 +95,7 @@ func (q *Query) checkVanishedHolders(ctx context.Context, d *fcd.Disk) error {
 }
 
 // checkReleased looks a node up afresh. It returns nil if its VM is proven gone, or is back without the disk.
-func (q *Query) checkReleased(ctx context.Context, nodeID string, d *fcd.Disk) error {
+func (q *Query) checkReleased(ctx context.Context, nodeID string, d *fcd.Disk, of scope) error {
 	m, err := q.w.Nodes.Find(ctx, nodeID, 0)
 	switch {
 	case errors.Is(err, model.ErrVMNotFound):
@@ -98,6 +103,9 @@ func (q *Query) checkReleased(ctx context.Context, nodeID string, d *fcd.Disk) e
 	case err != nil:
 		return err
 	case m.State() == model.VMUnreachable:
+		if abandoned, err := q.hasAbandoned(ctx, m, d.ID); err != nil || (abandoned && of == exceptAbandoned) {
+			return err
+		}
 		return inventory.UnreachableError(m, q.w.NameOf(m.Host), "that is")
 	}
 	if _, listed := m.Find(d.ID, q.disks.PathOn(m, d)); listed {

@@ -25,9 +25,10 @@ func newQuery(s *fcd.Store, guard model.Guard, w *inventory.Watch) *Query {
 
 // candidates are the VMs that may list one disk, before any of them has been read.
 type candidates struct {
-	vms       []session.Ref
-	consumers []string // as the disk lists them
-	err       error
+	vms        []session.Ref
+	associated []session.Ref // those of them that vCenter itself names
+	consumers  []string      // as the disk lists them
+	err        error
 }
 
 // unnamed returns the consumer IDs that may belong to none of the VMs. An ID need not match any name of
@@ -46,7 +47,7 @@ func (c candidates) unnamed(free []*inventory.VM) []string {
 // mergeSources joins the three sources that name a disk's holders. Each can miss one: the watch covers
 // only nodes, and vCenter keeps a disk's associations and consumers apart from the VMs' devices.
 func mergeSources(watched, associated []session.Ref, consumers []string) candidates {
-	c := candidates{consumers: consumers}
+	c := candidates{associated: associated, consumers: consumers}
 	for _, vm := range slices.Concat(watched, associated) {
 		if !slices.Contains(c.vms, vm) {
 			c.vms = append(c.vms, vm)
@@ -109,7 +110,11 @@ func (q *Query) readCandidates(ctx context.Context, d *fcd.Disk, found candidate
 			return holders{}, session.Unavailable(fmt.Sprintf("volume %s may be attached to VM %s", d.ID, vm.Value), err)
 		default:
 			_, listed := m.Find(d.ID, q.disks.PathOn(m, d))
-			h.vms = append(h.vms, visibleVM{VM: m, hostName: q.w.NameOf(m.Host), listed: listed})
+			abandoned, err := q.hasAbandoned(ctx, m, d.ID)
+			if err != nil {
+				return holders{}, err
+			}
+			h.vms = append(h.vms, visibleVM{VM: m, hostName: q.w.NameOf(m.Host), listed: listed, abandoned: abandoned})
 		}
 	}
 	h.unnamed = found.unnamed(h.free())
@@ -138,7 +143,7 @@ func (q *Query) CheckDeletable(ctx context.Context, d *fcd.Disk) error {
 	if err := h.mayDelete(); err != nil {
 		return err
 	}
-	return q.checkVanishedHolders(ctx, d)
+	return q.checkVanishedHolders(ctx, d, everyHolder)
 }
 
 // WhereToGrow returns the node's VM through which a disk must grow, or nil if no VM holds it.
@@ -152,7 +157,7 @@ func (q *Query) WhereToGrow(ctx context.Context, d *fcd.Disk) (*inventory.VM, er
 	if m != nil || err != nil {
 		return m, err
 	}
-	return nil, q.checkVanishedHolders(ctx, d)
+	return nil, q.checkVanishedHolders(ctx, d, everyHolder)
 }
 
 // PublishedNodes returns the IDs of the nodes whose VMs list a disk.

@@ -59,7 +59,7 @@ func (q *Query) checkHolders(ctx context.Context, m *inventory.VM, adds []*recon
 	if err := q.refuseHeld(ctx, m, adds); err != nil {
 		return err
 	}
-	passing(adds, func(r *reconfig.Request) error { return q.checkVanishedHolders(ctx, diskOf(r)) })
+	passing(adds, func(r *reconfig.Request) error { return q.checkVanishedHolders(ctx, diskOf(r), exceptAbandoned) })
 	return nil
 }
 
@@ -99,19 +99,27 @@ func (q *Query) checkUnheld(ctx context.Context, m *inventory.VM, r *reconfig.Re
 	if err != nil {
 		return err
 	}
-	return found.noneBut(m, h.free())
+	return found.noneBut(m, h.free(), h.abandoners()...)
 }
 
-// noneBut returns a heldError unless every candidate is the attach's target or is free. The target does not
-// list the disk either, so a stale association with it accounts for no consumer.
-func (c candidates) noneBut(target *inventory.VM, free []*inventory.VM) error {
-	isFree := func(vm session.Ref) bool {
-		return slices.ContainsFunc(free, func(m *inventory.VM) bool { return m.Ref == vm })
+// noneBut returns a heldError unless every candidate is the attach's target, is free, or has abandoned the disk. The target
+// does not list the disk either, so a stale association with it accounts for no consumer. An abandoner accounts for one
+// only if vCenter names it.
+func (c candidates) noneBut(target *inventory.VM, free []*inventory.VM, abandoners ...*inventory.VM) error {
+	among := func(vms []*inventory.VM) func(session.Ref) bool {
+		return func(vm session.Ref) bool {
+			return slices.ContainsFunc(vms, func(m *inventory.VM) bool { return m.Ref == vm })
+		}
 	}
-	if slices.Contains(c.vms, target.Ref) && !isFree(target.Ref) {
+	if slices.Contains(c.vms, target.Ref) && !among(free)(target.Ref) {
 		free = append(slices.Clip(free), target)
 	}
-	others := slices.DeleteFunc(slices.Clone(c.vms), isFree)
+	for _, m := range abandoners {
+		if !slices.Contains(c.associated, m.Ref) {
+			free = append(slices.Clip(free), m)
+		}
+	}
+	others := slices.DeleteFunc(slices.Clone(c.vms), among(slices.Concat(free, abandoners)))
 	unnamed := slices.DeleteFunc(c.unnamed(free), target.Is)
 	if len(others) > 0 || len(unnamed) > 0 {
 		return &heldError{others, unnamed}

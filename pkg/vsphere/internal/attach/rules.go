@@ -25,6 +25,8 @@ type visibleVM struct {
 	hostName string
 	// listed says that its devices have the disk. If it is unreachable, they are stale either way.
 	listed bool
+	// abandoned says that it is unreachable, and that failover has given the disk up on it.
+	abandoned bool
 }
 
 func (v visibleVM) mayHold() bool { return v.listed || v.State() == model.VMUnreachable }
@@ -39,6 +41,16 @@ type hiddenVM struct {
 func (h holders) free() (vms []*inventory.VM) {
 	for _, v := range h.vms {
 		if !v.mayHold() {
+			vms = append(vms, v.VM)
+		}
+	}
+	return vms
+}
+
+// abandoners returns the unreachable VMs on which the disk is abandoned.
+func (h holders) abandoners() (vms []*inventory.VM) {
+	for _, v := range h.vms {
+		if v.abandoned {
 			vms = append(vms, v.VM)
 		}
 	}
@@ -68,6 +80,7 @@ func (h holders) mayAttach() (takeFrom []*inventory.VM, _ error) {
 	}
 	for _, v := range h.vms {
 		switch {
+		case v.abandoned:
 		case v.State() == model.VMUnreachable:
 			return nil, inventory.UnreachableError(v.VM, v.hostName, "volume "+h.volumeID+" is attached to")
 		case !v.listed:

@@ -84,8 +84,8 @@ func TestOnlyNodesCountAsPublished(t *testing.T) {
 func TestAnySourceIsEnoughToNameAHolder(t *testing.T) {
 	a, b := []session.Ref{vmRef("a")}, []session.Ref{vmRef("b")}
 	assert.Equal(t, candidates{vms: a}, mergeSources(a, nil, nil))
-	assert.Equal(t, candidates{vms: b}, mergeSources(nil, b, nil))
-	assert.Equal(t, candidates{vms: a}, mergeSources(a, a, nil))
+	assert.Equal(t, candidates{vms: b, associated: b}, mergeSources(nil, b, nil))
+	assert.Equal(t, candidates{vms: a, associated: a}, mergeSources(a, a, nil))
 }
 
 func TestEachConsumerNeedsAVMThatMayHoldTheDisk(t *testing.T) {
@@ -112,4 +112,14 @@ func TestAnAttachsTargetHidesNoOtherHolder(t *testing.T) {
 	require.NoError(t, candidates{vms: both}.noneBut(target, []*inventory.VM{other}))
 	assert.Equal(t, &heldError{holders: both[1:]}, candidates{vms: both}.noneBut(target, nil))
 	assert.ErrorContains(t, candidates{vms: both[:1], consumers: []string{"hidden"}}.noneBut(target, nil), "hidden")
+}
+
+func TestAnAbandonerHidesNoOtherHolder(t *testing.T) {
+	target, dead := &inventory.VM{Ref: vmRef("target")}, &inventory.VM{Ref: vmRef("dead")}
+	one := []session.Ref{dead.Ref}
+	require.NoError(t, candidates{vms: one}.noneBut(target, nil, dead))
+	require.NoError(t, candidates{vms: one, associated: one, consumers: []string{"its own"}}.noneBut(target, nil, dead))
+	require.ErrorContains(t, candidates{vms: one, consumers: []string{"hidden"}}.noneBut(target, nil, dead), "hidden")
+	require.ErrorContains(t, candidates{vms: one, associated: one, consumers: []string{"its own", "hidden"}}.noneBut(target, nil, dead), "hidden")
+	assert.Equal(t, &heldError{holders: []session.Ref{vmRef("other")}}, candidates{vms: append(one, vmRef("other"))}.noneBut(target, nil, dead))
 }

@@ -85,7 +85,7 @@ func (m *VM) Holder() model.Holder {
 // UnreachableError explains why an unreachable VM stops an operation. The prefix leads up to the VM's
 // name.
 func UnreachableError(m *VM, host, prefix string) error {
-	return model.Errorf(model.ErrUnavailable, "%s VM %s, which is %s on host %s and may still be running; reconnect the host or wait for vSphere HA, or, once the host is surely off, remove the VM from the inventory and taint its Node out-of-service", prefix, m.Name, m.ConnectionText(), host)
+	return model.Errorf(model.ErrUnavailable, "%s VM %s, which is %s on host %s and may still be running; reconnect the host or wait for vSphere HA, or see the Node's Events. If the host is surely off for good, remove the VM from the inventory and taint its Node out-of-service", prefix, m.Name, m.ConnectionText(), host)
 }
 
 // Set takes in one property. A nil value unsets it.

@@ -1,0 +1,109 @@
+package failover
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/vmdk-csi/vmdk-csi/pkg/failover/internal/decision"
+)
+
+// This file keeps the record, on a PersistentVolume, that its disk is abandoned on the VM of a dead host.
+
+// abandonedOn returns the node IDs in a PersistentVolume's records.
+func abandonedOn(pv *corev1.PersistentVolume) (nodeIDs []string) {
+	for key := range pv.Annotations {
+		if id, ok := strings.CutPrefix(key, decision.AbandonedPrefix); ok {
+			nodeIDs = append(nodeIDs, id)
+		}
+	}
+	return nodeIDs
+}
+
+// abandoned returns the PersistentVolumes whose disks are abandoned on a VM, by volume ID.
+func (c *caches) abandoned(nodeID string) map[string]*corev1.PersistentVolume {
+	found := map[string]*corev1.PersistentVolume{}
+	for _, pv := range lookUp[*corev1.PersistentVolume](c.volumeIndex, byAbandonedOn, nodeID) {
+		if id := c.volumeID(pv.Name); id != "" {
+			found[id] = pv
+		}
+	}
+	return found
+}
+
+// vmsWithAbandonedDisks returns their node IDs. There are none unless a host is dead.
+func (c *caches) vmsWithAbandonedDisks() []string {
+	return c.volumeIndex.ListIndexFuncValues(byAbandonedOn)
+}
+
+// AbandonedOn returns the IDs of the nodes whose VMs may still list a volume that failover has taken from them.
+// It lets vsphere.Client count the volume as detached from such a VM, for as long as its host is lost.
+func (c *Controller) AbandonedOn(ctx context.Context, volumeID string) (nodeIDs []string, _ error) {
+	for _, nodeID := range c.caches.vmsWithAbandonedDisks() {
+		pv := c.caches.abandoned(nodeID)[volumeID]
+		if pv == nil {
+			continue
+		}
+		if still, err := c.stillAbandoned(ctx, pv, nodeID); err != nil {
+			return nil, err
+		} else if still {
+			nodeIDs = append(nodeIDs, nodeID)
+		}
+	}
+	slices.Sort(nodeIDs)
+	return nodeIDs, nil
+}
+
+// stillAbandoned asks the API server. Once a record has gone the VM may get the disk again, and the cache could lag behind both.
+func (c *Controller) stillAbandoned(ctx context.Context, pv *corev1.PersistentVolume, nodeID string) (bool, error) {
+	live, err := c.kube.CoreV1().PersistentVolumes().Get(ctx, pv.Name, metav1.GetOptions{})
+	switch {
+	case apierrors.IsNotFound(err):
+		return false, nil
+	case err != nil:
+		return false, fmt.Errorf("read PersistentVolume %s: %w", pv.Name, err)
+	}
+	return slices.Contains(abandonedOn(live), nodeID), nil
+}
+
+// abandon records each volume that it can.
+func (t *term) abandon(ctx context.Context, v view, volumes []string) error {
+	all, _ := t.caches.volumes.List(labels.Everything()) // a lister cannot fail
+	unrecorded := sets.New(volumes...)
+	var errs []error
+	for _, pv := range all {
+		if id := t.caches.volumeID(pv.Name); unrecorded.Has(id) {
+			errs = append(errs, t.recordAbandoned(ctx, pv, v.facts.NodeID, &v.name))
+			unrecorded.Delete(id)
+		}
+	}
+	if len(unrecorded) > 0 {
+		errs = append(errs, fmt.Errorf("volumes %v have no PersistentVolume to keep a record on; remove the VM from the inventory to move them", sets.List(unrecorded)))
+	}
+	return errors.Join(errs...)
+}
+
+// recordAbandoned writes the record, or removes it for a nil name.
+func (t *term) recordAbandoned(ctx context.Context, pv *corev1.PersistentVolume, nodeID string, nodeName *string) error {
+	var patch mergePatch
+	patch.Metadata.UID, patch.Metadata.Annotations = pv.UID, map[string]*string{decision.AbandonedPrefix + nodeID: nodeName}
+	body, err := json.Marshal(patch)
+	if err != nil {
+		return err
+	}
+	_, err = t.kube.CoreV1().PersistentVolumes().Patch(ctx, pv.Name, types.MergePatchType, body, metav1.PatchOptions{})
+	if err := ignoreGone(err); err != nil {
+		return err
+	}
+	return awaitChange(ctx, t.caches.volumeIndex, pv.Name, pv.ResourceVersion)
+}
