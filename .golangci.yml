@@ -44,6 +44,7 @@ linters:
             - pkg: github.com/vmdk-csi/vmdk-csi/pkg/vsphere/internal/placement
             - pkg: github.com/vmdk-csi/vmdk-csi/pkg/vsphere/internal/volume
             - pkg: github.com/vmdk-csi/vmdk-csi/pkg/vsphere/internal/inspect
+            - pkg: github.com/vmdk-csi/vmdk-csi/pkg/vsphere/internal/peer
             - pkg: github.com/vmware/govmomi
         layer-2:
           files: ["**/pkg/vsphere/internal/serial/*.go"]
@@ -57,6 +58,7 @@ linters:
             - pkg: github.com/vmdk-csi/vmdk-csi/pkg/vsphere/internal/placement
             - pkg: github.com/vmdk-csi/vmdk-csi/pkg/vsphere/internal/volume
             - pkg: github.com/vmdk-csi/vmdk-csi/pkg/vsphere/internal/inspect
+            - pkg: github.com/vmdk-csi/vmdk-csi/pkg/vsphere/internal/peer
             - pkg: github.com/vmware/govmomi
         layer-3:
           files: ["**/pkg/vsphere/internal/session/*.go"]
@@ -69,6 +71,7 @@ linters:
             - pkg: github.com/vmdk-csi/vmdk-csi/pkg/vsphere/internal/placement
             - pkg: github.com/vmdk-csi/vmdk-csi/pkg/vsphere/internal/volume
             - pkg: github.com/vmdk-csi/vmdk-csi/pkg/vsphere/internal/inspect
+            - pkg: github.com/vmdk-csi/vmdk-csi/pkg/vsphere/internal/peer
         layer-4:
           files: ["**/pkg/vsphere/internal/inventory/*.go"]
           deny:
@@ -79,6 +82,7 @@ linters:
             - pkg: github.com/vmdk-csi/vmdk-csi/pkg/vsphere/internal/placement
             - pkg: github.com/vmdk-csi/vmdk-csi/pkg/vsphere/internal/volume
             - pkg: github.com/vmdk-csi/vmdk-csi/pkg/vsphere/internal/inspect
+            - pkg: github.com/vmdk-csi/vmdk-csi/pkg/vsphere/internal/peer
         layer-5:
           files: ["**/pkg/vsphere/internal/task/*.go"]
           deny:
@@ -88,6 +92,7 @@ linters:
             - pkg: github.com/vmdk-csi/vmdk-csi/pkg/vsphere/internal/placement
             - pkg: github.com/vmdk-csi/vmdk-csi/pkg/vsphere/internal/volume
             - pkg: github.com/vmdk-csi/vmdk-csi/pkg/vsphere/internal/inspect
+            - pkg: github.com/vmdk-csi/vmdk-csi/pkg/vsphere/internal/peer
         layer-6:
           files: ["**/pkg/vsphere/internal/fcd/*.go", "**/pkg/vsphere/internal/reconfig/*.go"]
           deny:
@@ -97,6 +102,7 @@ linters:
             - pkg: github.com/vmdk-csi/vmdk-csi/pkg/vsphere/internal/placement
             - pkg: github.com/vmdk-csi/vmdk-csi/pkg/vsphere/internal/volume
             - pkg: github.com/vmdk-csi/vmdk-csi/pkg/vsphere/internal/inspect
+            - pkg: github.com/vmdk-csi/vmdk-csi/pkg/vsphere/internal/peer
         layer-7:
           files: ["**/pkg/vsphere/internal/attach/*.go", "**/pkg/vsphere/internal/placement/*.go"]
           deny:
@@ -104,10 +110,12 @@ linters:
             - pkg: github.com/vmdk-csi/vmdk-csi/pkg/vsphere/internal/placement
             - pkg: github.com/vmdk-csi/vmdk-csi/pkg/vsphere/internal/volume
             - pkg: github.com/vmdk-csi/vmdk-csi/pkg/vsphere/internal/inspect
+            - pkg: github.com/vmdk-csi/vmdk-csi/pkg/vsphere/internal/peer
         layer-8:
           files: ["**/pkg/vsphere/internal/volume/*.go"]
           deny:
             - pkg: github.com/vmdk-csi/vmdk-csi/pkg/vsphere/internal/inspect
+            - pkg: github.com/vmdk-csi/vmdk-csi/pkg/vsphere/internal/peer
         govmomi:
           files: ["**/cmd/vmdk-csi/**", "**/internal/**", "**/pkg/**", "!**/pkg/vsphere/internal/**", "!$test"]
           deny:

@@ -14,6 +14,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/vmdk-csi/vmdk-csi/internal/cluster"
+	"github.com/vmdk-csi/vmdk-csi/internal/fleet"
 	"github.com/vmdk-csi/vmdk-csi/internal/takeover"
 	"github.com/vmdk-csi/vmdk-csi/pkg/config"
 	"github.com/vmdk-csi/vmdk-csi/pkg/controller"
@@ -81,10 +82,10 @@ func (f *controllerFlags) run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	vc := vsphere.New(cfg, f.vsphere)
-	f.serve.Controller, f.serve.Ready = controller.New(vc, f.service), vc.Ready
+	vc := fleet.New(cfg, f.vsphere)
+	f.serve.Controller, f.serve.Ready = controller.NewOn(vc, f.service), vc.Ready
 
-	// The session ends last, so that the calls which are running at a stop can finish.
+	// The sessions end last, so that the calls which are running at a stop can finish.
 	defer inBackground(context.WithoutCancel(ctx), vc.Run)()
 	defer inBackground(ctx, func(ctx context.Context) { followConfig(ctx, f.config, kube, vc) })()
 
@@ -95,13 +96,13 @@ func (f *controllerFlags) run(ctx context.Context) error {
 }
 
 // joinKubernetes fills in the options that need a cluster, and returns what starts the work on it.
-func (f *controllerFlags) joinKubernetes(kube kubernetes.Interface) (func(context.Context, *errgroup.Group, *vsphere.Client), error) {
+func (f *controllerFlags) joinKubernetes(kube kubernetes.Interface) (func(context.Context, *errgroup.Group, *fleet.Fleet), error) {
 	if kube == nil {
 		if f.serve.Topology {
 			return nil, errors.New("--topology-keys needs Kubernetes, whose Nodes have the labels: run in a pod, or give --kubeconfig")
 		}
 		klog.InfoS("Failover is off, because there is no Kubernetes: this is not a pod, and --kubeconfig is not given")
-		return func(context.Context, *errgroup.Group, *vsphere.Client) {}, nil
+		return func(context.Context, *errgroup.Group, *fleet.Fleet) {}, nil
 	}
 	factory := cluster.NewInformers(kube)
 	watcher, err := f.failover.build(kube, factory, f.serve.Name, f.serve.Metrics)
@@ -123,7 +124,7 @@ func (f *controllerFlags) joinKubernetes(kube kubernetes.Interface) (func(contex
 		}
 		f.service.Zones, f.service.AllowedTopologies = cluster.Zones(factory, f.serve.Name, f.topologyKeys), cluster.AllowedTopologies(forCreates)
 	}
-	return func(ctx context.Context, group *errgroup.Group, vc *vsphere.Client) {
+	return func(ctx context.Context, group *errgroup.Group, vc *fleet.Fleet) {
 		factory.Start(ctx.Done())
 		// With half a list of nodes, an attached volume would be reported as attached nowhere.
 		factory.WaitForCacheSync(ctx.Done())
@@ -162,8 +163,8 @@ func loadConfig(ctx context.Context, path string, kube kubernetes.Interface) (*c
 	return cfg, cluster.CompleteID(ctx, kube, cfg, path)
 }
 
-func followConfig(ctx context.Context, path string, kube kubernetes.Interface, vc *vsphere.Client) {
-	config.Watch(ctx, path, func(cfg *config.Config) {
+func followConfig(ctx context.Context, path string, kube kubernetes.Interface, vc *fleet.Fleet) {
+	config.WatchAll(ctx, path, func(cfg *config.Config) {
 		if err := cluster.CompleteID(ctx, kube, cfg, path); err != nil {
 			klog.ErrorS(err, "Keeping the previous cluster-id")
 			cfg.ClusterID = vc.Config().ClusterID

@@ -20,6 +20,7 @@ import (
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/klog/v2"
 
+	"github.com/vmdk-csi/vmdk-csi/internal/fleet"
 	"github.com/vmdk-csi/vmdk-csi/pkg/vsphere"
 )
 
@@ -54,7 +55,7 @@ func NewLabeler(kube kubernetes.Interface, factory informers.SharedInformerFacto
 }
 
 // Run labels Nodes until ctx ends. While every Node has its labels, it asks vCenter nothing.
-func (l *Labeler) Run(ctx context.Context, vc *vsphere.Client) {
+func (l *Labeler) Run(ctx context.Context, vc *fleet.Fleet) {
 	for delay := minLabelDelay; ctx.Err() == nil; delay = min(2*delay, maxLabelDelay) {
 		wait := maxLabelDelay // for a label that is removed, or a category that is added
 		if err := l.labelAll(ctx, vc); err != nil && ctx.Err() == nil {
@@ -70,13 +71,31 @@ func (l *Labeler) Run(ctx context.Context, vc *vsphere.Client) {
 	}
 }
 
-func (l *Labeler) labelAll(ctx context.Context, vc *vsphere.Client) error {
+func (l *Labeler) labelAll(ctx context.Context, vc *fleet.Fleet) error {
 	categories := vc.Config().TopologyCategories
 	nodes, _ := l.nodes.List(labels.Everything())
 	nodes = slices.DeleteFunc(nodes, func(node *corev1.Node) bool { return len(lacking(node, categories)) == 0 })
-	if len(nodes) == 0 {
-		return nil
+	var failures []error
+	byVCenter := map[*vsphere.Client][]*corev1.Node{}
+	for _, node := range nodes {
+		if client, err := vc.ClientOf(ctx, VMUUIDs(node)...); err != nil {
+			failures = append(failures, fmt.Errorf("node %s: %w", node.Name, err))
+		} else {
+			byVCenter[client] = append(byVCenter[client], node)
+		}
 	}
+	results := make(chan error)
+	for client, own := range byVCenter {
+		go func() { results <- l.labelIn(ctx, client, own, categories) }()
+	}
+	for range byVCenter {
+		failures = append(failures, <-results)
+	}
+	return errors.Join(failures...)
+}
+
+// labelIn labels the nodes of one vCenter.
+func (l *Labeler) labelIn(ctx context.Context, vc *vsphere.Client, nodes []*corev1.Node, categories []string) error {
 	var failures []error
 	err := vc.ReadTags(ctx, func(ctx context.Context, tags *vsphere.Tags) {
 		for _, node := range nodes {

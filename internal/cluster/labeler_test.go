@@ -17,6 +17,7 @@ import (
 	"k8s.io/client-go/informers"
 	"k8s.io/client-go/kubernetes/fake"
 
+	"github.com/vmdk-csi/vmdk-csi/internal/fleet"
 	"github.com/vmdk-csi/vmdk-csi/pkg/config"
 	"github.com/vmdk-csi/vmdk-csi/pkg/vsphere"
 	"github.com/vmdk-csi/vmdk-csi/tests/rig/simulator"
@@ -31,7 +32,7 @@ const (
 type zoned struct {
 	t       *testing.T
 	sim     *simulator.Sim
-	vc      *vsphere.Client
+	vc      *fleet.Fleet
 	kube    *fake.Clientset
 	labeler *Labeler
 	zones   func() map[string]map[string]string
@@ -53,7 +54,7 @@ func newZoned(t *testing.T) *zoned {
 	require.NoError(t, os.WriteFile(path, []byte(z.sim.Config(simulator.ConfigOptions{Extra: "[Labels]\ntopology-categories = \"k8s-region, k8s-zone\"\n"})), 0o600))
 	cfg, err := config.Load(path)
 	require.NoError(t, err)
-	z.vc = vsphere.New(cfg, vsphere.Options{})
+	z.vc = fleet.New(cfg, vsphere.Options{})
 
 	factory := informers.NewSharedInformerFactory(z.kube, 0)
 	z.zones = Zones(factory, "csi.vmdk.dev", []string{regionKey, zoneKey})

@@ -9,6 +9,14 @@ import (
 // The handlers reach vCenter only through these interfaces. Their errors have the kinds that
 // pkg/vsphere defines, and its Client documents each method.
 
+// backend is one vCenter's Client, or internal/fleet.
+type backend interface {
+	provisioner
+	attacher
+	snapshotter
+	describer
+}
+
 // provisioner makes, changes and deletes volumes.
 type provisioner interface {
 	CreateVolume(ctx context.Context, spec vsphere.VolumeSpec) (vsphere.Volume, error)

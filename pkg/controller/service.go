@@ -37,7 +37,10 @@ type service struct {
 }
 
 // New returns the service. It answers while vc is running.
-func New(vc *vsphere.Client, opts Options) csi.ControllerServer {
+func New(vc *vsphere.Client, opts Options) csi.ControllerServer { return NewOn(vc, opts) }
+
+// NewOn is New for the driver's own use with several vCenters. What it asks of vc can change in any release.
+func NewOn(vc backend, opts Options) csi.ControllerServer {
 	return &service{Options: opts, provisioner: vc, attacher: vc, snapshotter: vc, describer: vc}
 }
 

@@ -31,7 +31,9 @@ func (t *term) readNeighbours(ctx context.Context, f *decision.Facts, name strin
 	defer cancel()
 	nodes, _ := t.caches.nodes.List(labels.Everything()) // a lister cannot fail
 	ready, notReady := lists.Split(nodes, func(n *corev1.Node) bool { return readiness(n).Status == corev1.ConditionTrue })
-	f.Partitioned = len(notReady) > len(ready)
+	// The loss of another vCenter's site says nothing of the network here.
+	nearReady, nearNotReady := t.inVCenterOf(f.NodeID, ready), t.inVCenterOf(f.NodeID, notReady)
+	f.Partitioned = len(notReady) > len(ready) && len(nearNotReady) > len(nearReady)
 
 	// A node stays Ready for most of a minute after its power-off, so its VM is asked about too.
 	var up, spares []*corev1.Node
@@ -58,7 +60,7 @@ func (t *term) readNeighbours(ctx context.Context, f *decision.Facts, name strin
 		volumes := t.caches.volumesOfPod(object)
 		f.Pods[i].Stranded = f.Spare && !slices.ContainsFunc(spares, func(n *corev1.Node) bool { return admits(n, object, volumes) })
 	}
-	for _, n := range notReady {
+	for _, n := range nearNotReady {
 		if n.Name != name && t.caches.volumesLeaving(n) {
 			f.OtherFailover = max(f.OtherFailover, n.Name) // any will do, but it should stay the same
 		}

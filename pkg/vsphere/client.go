@@ -15,6 +15,7 @@ import (
 	"github.com/vmdk-csi/vmdk-csi/pkg/vsphere/internal/fcd"
 	"github.com/vmdk-csi/vmdk-csi/pkg/vsphere/internal/inspect"
 	"github.com/vmdk-csi/vmdk-csi/pkg/vsphere/internal/inventory"
+	"github.com/vmdk-csi/vmdk-csi/pkg/vsphere/internal/peer"
 	"github.com/vmdk-csi/vmdk-csi/pkg/vsphere/internal/placement"
 	"github.com/vmdk-csi/vmdk-csi/pkg/vsphere/internal/reconfig"
 	"github.com/vmdk-csi/vmdk-csi/pkg/vsphere/internal/serial"
@@ -49,6 +50,7 @@ type Client struct {
 	placer    *placement.Placer
 	volumes   *volume.Service
 	inspector *inspect.Service
+	others    *peer.Others
 }
 
 // New returns a client that is not connected yet. It is never ready while its configuration has several vCenters.
@@ -58,16 +60,16 @@ func New(cfg *config.Config, opts Options) *Client {
 	dialer := session.NewDialer(metrics)
 	conn := inventory.NewConnection(cfg, dialer, metrics, workers, opts.Nodes)
 	ops, tasks := serial.New(workers), task.NewRegistry(conn, workers, metrics)
-	store := fcd.NewStore(conn, tasks, workers, opts.HomeOf)
+	store, others := fcd.NewStore(conn, tasks, workers, opts.HomeOf), &peer.Others{}
 	queues := reconfig.NewQueues(conn, tasks, workers, metrics, reconfig.Options{
-		Method: opts.AttachMethod, Arriving: opts.Arriving, Precheck: attach.NewPrecheck(store, guard), Policies: store.PoliciesToAttach,
+		Method: opts.AttachMethod, Arriving: opts.Arriving, Precheck: others.After(attach.NewPrecheck(store, guard)), Policies: store.PoliciesToAttach,
 	})
-	c := &Client{dialer: dialer, conn: conn, placer: placement.New(conn, store)}
+	c := &Client{dialer: dialer, conn: conn, placer: placement.New(conn, store), others: others}
 	c.attacher = attach.New(attach.Deps{
 		Conn: conn, Ops: ops, Tasks: tasks, Store: store, Queues: queues, Guard: guard, ClearChangeTracking: opts.ClearChangeTracking,
 	})
 	c.volumes = volume.New(volume.Deps{
-		Conn: conn, Ops: ops, Tasks: tasks, Store: store, Queues: queues, Attacher: c.attacher, Placer: c.placer,
+		Conn: conn, Ops: ops, Tasks: tasks, Store: store, Queues: queues, Attacher: c.attacher, Placer: c.placer, CheckOthers: others.Check,
 	})
 	c.inspector = inspect.New(inspect.Deps{
 		Conn: conn, Ops: ops, Tasks: tasks, Store: store, Queues: queues, Attacher: c.attacher,

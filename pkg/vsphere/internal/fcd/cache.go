@@ -109,6 +109,13 @@ func (c *Cache) HintOf(id string) Hint { return c.get(id).Hint }
 // Has reports whether a scan or a create has recorded the disk.
 func (c *Cache) Has(id string) bool { return c.get(id).exists() }
 
+// Placed reports whether a disk was on some datastore when it was last seen. A dead ID was not.
+func (c *Cache) Placed(id string) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.entries[id].Datastore.Value != "" && c.unread[id].why != dead
+}
+
 func (c *Cache) setDatastore(id string, datastore session.Ref) {
 	c.edit(id, func(e *entry) { e.Datastore = datastore })
 }
@@ -161,7 +168,8 @@ func (c *Cache) forget(id string) {
 	c.deleted[id] = time.Now()
 }
 
-func (c *Cache) wasDeleted(id string) bool {
+// WasDeleted reports whether this process has lately deleted a disk.
+func (c *Cache) WasDeleted(id string) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return time.Since(c.deleted[id]) < deletedLifetime
@@ -173,6 +181,9 @@ func (c *Cache) noteFound(d *Disk) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	delete(c.deleted, d.ID)
+	if c.unread[d.ID].why == dead {
+		delete(c.unread, d.ID)
+	}
 }
 
 // Named returns the IDs of the disks that have a name.

@@ -97,7 +97,7 @@ func (f *Disks) locate(ctx context.Context, id string) (*Disk, error) {
 	}
 	// While its home fails, no search could prove the disk gone. The home may merely have left the inventory, though,
 	// or be open to the account in another datacenter.
-	if atHome != nil && !session.IsHidden(atHome) && !f.Cache.wasDeleted(id) {
+	if atHome != nil && !session.IsHidden(atHome) && !f.Cache.WasDeleted(id) {
 		_, _, err := judge(id, []reply{{storage: f.storageOf(home), err: atHome}}, []session.Ref{home})
 		return nil, err
 	}

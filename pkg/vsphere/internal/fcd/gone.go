@@ -49,7 +49,7 @@ var errHangs = errors.New("it does not answer in time")
 // searchAll asks every datastore for a disk that no list has. It returns the disk, or ErrVolumeNotFound if
 // each datastore of the driver's world denies having it and no other sign of it remains.
 func (f *Disks) searchAll(ctx context.Context, id string, lastSeen session.Ref) (*Disk, error) {
-	if f.Cache.wasDeleted(id) {
+	if f.Cache.WasDeleted(id) {
 		return nil, model.Errorf(model.ErrVolumeNotFound, "volume %s has been deleted", id)
 	}
 	homes := slices.DeleteFunc([]session.Ref{lastSeen, {Type: "Datastore", Value: f.homeOf(id)}}, func(r session.Ref) bool { return r.Value == "" })

@@ -26,7 +26,15 @@ const (
 // A node whose look-up fails or hangs cannot be left out, since it may hold any disk. It is found in the
 // list of all VMs instead, which costs more.
 func (n *Nodes) All(ctx context.Context) ([]*VM, error) {
-	err := worker.Each(ctx, maxLookUps, n.unknown(), func(ctx context.Context, id string) error {
+	if err := n.FindEach(ctx, n.unknown()); err != nil {
+		return nil, err
+	}
+	return n.VMs(), nil
+}
+
+// FindEach watches the VM of each of these nodes that has one, as All does.
+func (n *Nodes) FindEach(ctx context.Context, nodeIDs []string) error {
+	err := worker.Each(ctx, maxLookUps, nodeIDs, func(ctx context.Context, id string) error {
 		ctx, cancel := context.WithTimeout(ctx, lookUpPatience)
 		defer cancel()
 		_, err := n.Find(ctx, id, Forever)
@@ -34,21 +42,22 @@ func (n *Nodes) All(ctx context.Context) ([]*VM, error) {
 	})
 	if err != nil && ctx.Err() == nil {
 		klog.InfoS("Looking for nodes in the list of all VMs, since a look-up has failed or is slow", "cause", err)
-		err = n.findInList(ctx, n.unknown())
+		return n.findInList(ctx, n.unknownOf(nodeIDs))
 	}
-	if err != nil {
-		return nil, err
-	}
-	return n.VMs(), nil
+	return err
 }
 
 // unknown returns the IDs of the nodes that need a look-up.
-func (n *Nodes) unknown() (ids []string) {
+func (n *Nodes) unknown() []string {
 	list := n.w.History.nodeIDs
 	if n.AreListed() {
 		list = n.list
 	}
-	for _, id := range list() {
+	return n.unknownOf(list())
+}
+
+func (n *Nodes) unknownOf(nodeIDs []string) (ids []string) {
+	for _, id := range nodeIDs {
 		id = strings.ToLower(id)
 		if _, known, _ := n.known(id, Forever); !known {
 			ids = append(ids, id)

@@ -1,6 +1,7 @@
 package inventory
 
 import (
+	"cmp"
 	"context"
 	"sync"
 	"time"
@@ -24,6 +25,7 @@ type Connection struct {
 	mu            sync.Mutex
 	cfg           *config.Config
 	watch         *Watch // nil while there is none
+	lastWatch     *Watch // the latest, live or not
 	down          error  // why there is no watch; nil while an attempt is under way
 	connChanged   broadcast
 	subscribers   []func(nodeID string)
@@ -58,6 +60,16 @@ func (c *Connection) Cached(vm session.Ref) *VM {
 	}
 	return w.Cached(vm)
 }
+
+// LastWatch returns the latest watch, or nil. It may be dead, and so says only what vCenter once showed.
+func (c *Connection) LastWatch() *Watch {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.lastWatch
+}
+
+// History returns what all watches have seen of the nodes.
+func (c *Connection) History() *History { return c.history }
 
 // Config returns the configuration in force.
 func (c *Connection) Config() *config.Config {
@@ -149,7 +161,7 @@ func (c *Connection) WaitConnected(ctx context.Context) error {
 func (c *Connection) setConnection(w *Watch, down error) {
 	c.mu.Lock()
 	changed := c.watch != w
-	c.watch, c.down = w, down
+	c.watch, c.down, c.lastWatch = w, down, cmp.Or(w, c.lastWatch)
 	c.connChanged.wake()
 	c.mu.Unlock()
 	if !changed {

@@ -64,6 +64,14 @@ func (h *History) Last(nodeID string) *VM {
 	return h.lastSeen[nodeID]
 }
 
+// Forget drops all that is known of a node.
+func (h *History) Forget(nodeID string) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	delete(h.lastSeen, nodeID)
+	delete(h.named, nodeID)
+}
+
 // LastName names a VM that we can no longer read.
 func (h *History) LastName(vm session.Ref) string {
 	h.mu.Lock()

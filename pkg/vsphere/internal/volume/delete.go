@@ -44,6 +44,9 @@ func (c *call) deleteVolume(ctx context.Context, volumeID string) error {
 	if err := c.checkNoSnapshots(ctx, d, "is deleted"); err != nil {
 		return err
 	}
+	if err := c.CheckOthers(ctx, c.w, d); err != nil {
+		return err
+	}
 	if err := c.checkOwnerAgain(ctx, d, "it"); err != nil {
 		return err
 	}

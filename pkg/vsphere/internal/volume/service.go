@@ -22,6 +22,8 @@ type Deps struct {
 	Queues   *reconfig.Queues
 	Attacher *attach.Service
 	Placer   *placement.Placer
+	// CheckOthers returns nil if no VM of another vCenter holds the disk.
+	CheckOthers func(context.Context, *inventory.Watch, *fcd.Disk) error
 }
 
 // Service makes, changes, lists and deletes volumes and their snapshots.
