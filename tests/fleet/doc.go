@@ -1,0 +1,2 @@
+// Package fleet tests the Controller service over several simulated vCenters.
+package fleet
