@@ -153,7 +153,7 @@ func inBackground(ctx context.Context, work func(context.Context)) (stop func())
 
 // loadConfig reads the configuration file, and logs its warnings. kube may be nil.
 func loadConfig(ctx context.Context, path string, kube kubernetes.Interface) (*config.Config, error) {
-	cfg, err := config.Load(path)
+	cfg, err := config.LoadAll(path)
 	if err != nil {
 		return nil, err
 	}

@@ -63,9 +63,15 @@ func (s *Service) Survey(ctx context.Context) error {
 	return s.attacher.Store.On(w).Scan(ctx, time.Time{})
 }
 
-// Claims reports whether this vCenter had a volume when it last said.
+// Claims reports whether this vCenter had a volume when it last said. A datastore on which the account has no role
+// does not count: vCenter would never say that the volume has left it.
 func (s *Service) Claims(volumeID string) bool {
-	return s.attacher.Store.Cache.Placed(handle.Normalize(volumeID))
+	id, store, w := handle.Normalize(volumeID), s.attacher.Store, s.attacher.Conn.LastWatch()
+	if w == nil || !store.Cache.Placed(id) {
+		return false
+	}
+	storage := w.StorageOf(store.Cache.HintOf(id).Datastore)
+	return storage == nil || !store.On(w).StandingOf(storage).Denied
 }
 
 // HasDeleted reports whether this process has lately deleted a volume through this vCenter.
