@@ -19,19 +19,20 @@ func orderCommands(send sender) []*cobra.Command {
 	return []*cobra.Command{
 		orderCommand(send, "power off|on NODE", "Power a node's VM off or on in vCenter"),
 		orderCommand(send, "kubelet stop|start NODE", "Stop or start a node's kubelet, while its containers go on"),
-		orderCommand(send, "vcenter down|up", "Make vCenter answer 503, or work again, while its hosts go on"),
+		orderCommand(send, "vcenter down|up [NUMBER]", "Make one vCenter or all answer 503, or work again, while their hosts go on"),
 		hostCommand(send),
 	}
 }
 
-// orderCommand takes its grammar from use: a subject, its verbs, and a target if it has one.
+// orderCommand takes its grammar from use: a subject, its verbs, and a target, which is optional if in brackets.
 func orderCommand(send sender, use, short string) *cobra.Command {
 	words := strings.Fields(use)
 	return &cobra.Command{
 		Use:   use,
 		Short: short,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			if len(args) != len(words)-1 || !slices.Contains(strings.Split(words[1], "|"), args[0]) {
+			complete := len(args) == 2 || len(args) == 1 && strings.HasPrefix(words[2], "[")
+			if !complete || !slices.Contains(strings.Split(words[1], "|"), args[0]) {
 				return fmt.Errorf("usage: vmdk-lab %s", use)
 			}
 			o := lab.Order{Action: words[0] + " " + args[0]}

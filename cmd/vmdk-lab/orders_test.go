@@ -31,6 +31,7 @@ func TestCommandsBecomeOrders(t *testing.T) {
 		"host isolate host-2 --from storage": {Action: "host isolate", Target: "host-2", From: simulator.FromStorage},
 		"host restore host-2":                {Action: "host restore", Target: "host-2"},
 		"vcenter down":                       {Action: "vcenter down"},
+		"vcenter up 2":                       {Action: "vcenter up", Target: "2"},
 	} {
 		sent, err := ordersOf(t, line)
 		require.NoError(t, err, line)
@@ -43,7 +44,7 @@ func TestBadCommandsSendNothing(t *testing.T) {
 		"host kill":                        "usage: vmdk-lab host kill|isolate|restore HOST",
 		"host reboot host-1":               "usage: vmdk-lab host",
 		"vcenter":                          "usage: vmdk-lab vcenter down|up",
-		"vcenter down host-1":              "usage: vmdk-lab vcenter down|up",
+		"vcenter down 1 2":                 "usage: vmdk-lab vcenter down|up",
 		"host isolate host-1 --from power": "--from must be",
 		"host kill host-1 --from storage":  "--from is for host isolate",
 	} {

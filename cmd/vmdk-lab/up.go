@@ -29,16 +29,23 @@ func upCommand(name *string) *cobra.Command {
 	var o lab.Options
 	var valuesFile string
 	var losses lossFlags
+	var vCenters int
 	command := &cobra.Command{
 		Use:   "up",
 		Short: "Start Kubernetes with the driver and a simulated vCenter, and leave it running",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			if o.Simulator.Nodes < 1 || o.Simulator.Nodes > lab.MaxNodes {
-				return fmt.Errorf("--nodes must be from 1 to %d", lab.MaxNodes)
+			if err := checkVCenters(vCenters); err != nil {
+				return err
+			}
+			if most := lab.MaxNodes / vCenters; o.Simulator.Nodes < 1 || o.Simulator.Nodes > most {
+				return fmt.Errorf("--nodes must be from 1 to %d", most)
 			}
 			if err := losses.apply(&o.Simulator); err != nil {
 				return err
+			}
+			if vCenters > 1 {
+				o = o.InTwoSites()
 			}
 			if os.Getenv(detachedVariable) == "" {
 				return detach(cmd.Context())
@@ -62,7 +69,8 @@ func upCommand(name *string) *cobra.Command {
 		},
 	}
 	flags := command.Flags()
-	flags.IntVar(&o.Simulator.Nodes, "nodes", 3, "number of nodes")
+	flags.IntVar(&o.Simulator.Nodes, "nodes", 3, "number of nodes in each vCenter")
+	addVCentersFlag(command, &vCenters)
 	flags.DurationVar(&o.Simulator.TaskLatency, "task-latency", 2*time.Second, "how long a vCenter task takes")
 	flags.DurationVar(&o.Simulator.RTT, "rtt", 20*time.Millisecond, "round trip to vCenter")
 	flags.StringVar(&valuesFile, "values", "", "a file of chart values")
@@ -117,7 +125,7 @@ func serveLab(ctx context.Context, s *lab.Sandbox, name string, o lab.Options) e
 %s
 Only the lab's pods can reach the vCenter that its Secret names, so give doctor, volumes and import that --config.
 %s
-`, l.LogDir, firstSteps(name, kubeconfig, config, s.Assets.Programs, o.NoDriver), readyLine)
+`, l.LogDir, firstSteps(name, kubeconfig, config, s.Assets.Programs, o), readyLine)
 	// Nobody reads the pipe from here on.
 	if err := errors.Join(unix.Dup2(int(log.Fd()), unix.Stdout), unix.Dup2(int(log.Fd()), unix.Stderr)); err != nil {
 		return err
@@ -127,13 +135,13 @@ Only the lab's pods can reach the vCenter that its Secret names, so give doctor,
 }
 
 // firstSteps gives the commands to try in a new lab.
-func firstSteps(name, kubeconfig, config string, programs map[string]string, noDriver bool) string {
+func firstSteps(name, kubeconfig, config string, programs map[string]string, o lab.Options) string {
 	flag, variable, install := "", "", ""
 	if name != defaultLab {
 		flag, variable = " --name "+name, " LAB="+name
 	}
-	if noDriver {
-		install = fmt.Sprintf("  %s install vmdk-csi deploy/chart -n %s --set %s\n", shellQuote(programs["helm"]), lab.DriverNamespace, lab.ChartOverrides)
+	if o.NoDriver {
+		install = fmt.Sprintf("  %s install vmdk-csi deploy/chart -n %s --set %s\n", shellQuote(programs["helm"]), lab.DriverNamespace, shellQuote(o.Overrides()))
 	}
 	return fmt.Sprintf(`  export KUBECONFIG=%s PATH=%s:"$PATH"
 %s  kubectl apply -f deploy/examples/storageclass.yaml -f deploy/examples/statefulset.yaml

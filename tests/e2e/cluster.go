@@ -188,7 +188,7 @@ func (c *Cluster) createNamespace(name string) {
 }
 
 func (c *Cluster) finish() {
-	assert.Empty(c.T, c.Sim.Violations(), "vCenter saw data put at risk")
+	assert.Empty(c.T, c.VCenters.Violations(), "vCenter saw data put at risk")
 	if c.T.Failed() {
 		c.T.Log(c.Diagnose(c.T.Context(), artifactDir(c.T), c.Namespace))
 	}

@@ -14,7 +14,7 @@
 //		c.Verify(claim)
 //	}
 //
-// c.Sim is vCenter, c.Client is Kubernetes, and c.Node(name) is a guest: node-1, node-2 and so on.
+// c.Sim is vCenter, or the first of c.VCenters. c.Client is Kubernetes, and c.Node(name) is a guest: node-1, node-2 and so on.
 // Every test ends with a check that vCenter recorded no violation. One that fails prints the cluster's state,
 // and saves all logs in dist/e2e.
 //

@@ -17,7 +17,7 @@ import (
 
 // Disks lists the disks that the driver has made for claims in the test's namespace.
 func (c *Cluster) Disks() []simulator.Disk {
-	return slices.DeleteFunc(c.Sim.Disks(), func(d simulator.Disk) bool { return d.Metadata["csi.vmdk.dev/pvc-namespace"] != c.Namespace })
+	return slices.DeleteFunc(c.VCenters.Disks(), func(d simulator.Disk) bool { return d.Metadata["csi.vmdk.dev/pvc-namespace"] != c.Namespace })
 }
 
 // Attachments lists the VolumeAttachments of the volumes that are or were bound to claims in the test's namespace.
@@ -71,7 +71,7 @@ func (c *Cluster) WaitNoOrphans(name string) {
 		}
 		mounts, err := node.Mounts()
 		errs = append(errs, err)
-		disks := len(c.Sim.VM(name).Disks)
+		disks := len(c.VCenters.VM(name).Disks)
 		for _, m := range mounts {
 			if rest, ok := strings.CutPrefix(m.MountPoint, "/var/lib/kubelet/pods/"); ok {
 				uid, _, _ := strings.Cut(rest, "/")

@@ -41,7 +41,7 @@ func (l *Lab) Diagnose(ctx context.Context, dir, namespace string) string {
 		}))
 	}
 	for _, n := range l.Nodes() {
-		vm := l.Sim.VM(n.Name)
+		vm := l.VCenters.VM(n.Name)
 		section("VM "+n.Name, fmt.Sprintf("%s, %s, disks %v", vm.Power, vm.Connection, vm.DiskIDs()))
 		// Read from the node's directory, logs are there while it is off too.
 		pods := n.Path("/var/log/pods")
@@ -55,8 +55,8 @@ func (l *Lab) Diagnose(ctx context.Context, dir, namespace string) string {
 			}
 		}
 	}
-	if l.Sim != nil {
-		section("violations", fmt.Sprint(l.Sim.Violations()))
+	if l.VCenters != nil {
+		section("violations", fmt.Sprint(l.VCenters.Violations()))
 	}
 	if err := errors.Join(errs...); err != nil {
 		section("not saved", err.Error())

@@ -8,25 +8,36 @@ import (
 	"os"
 )
 
-// Expose serves the lab's API server and vCenter on the host's loopback, and writes the two files that lead there:
+// Expose serves the lab's API server and vCenters on the host's loopback, and writes the two files that lead there:
 // a kubeconfig, and a configuration file for the driver's commands. Only one lab in a sandbox can be exposed.
 func (l *Lab) Expose(kubeconfig, driverConfig string) error {
 	s := l.sandbox
 	go forwardAll(s.apiServerPort, l.network.apiServer())
-	go forwardAll(s.vCenterPort, l.network.vCenter())
-	config := l.options.Config
-	config.Address = s.vCenterPort.Addr().String()
-	return errors.Join(l.writeKubeconfig(kubeconfig, adminUser, s.apiServerPort.Addr().String()), l.Sim.WriteConfig(driverConfig, config))
+	for index := range l.VCenters.Sims {
+		go forwardAll(s.vCenterPorts[index], l.network.vCenter(index))
+	}
+	config := l.configAt(l.options.Config, func(index int) string { return s.vCenterPorts[index].Addr().String() })
+	return errors.Join(l.writeKubeconfig(kubeconfig, adminUser, s.apiServerPort.Addr().String()), os.WriteFile(driverConfig, []byte(config), 0o600))
 }
 
-// hostPorts lists the listeners that a sandbox inherits from the host, in the order of their descriptors.
-func (s *Sandbox) hostPorts() []*net.Listener {
-	return []*net.Listener{&s.apiServerPort, &s.vCenterPort}
+// A hostPort is a listener on the host's loopback, which a sandbox inherits.
+type hostPort struct {
+	listener *net.Listener
+	ip       net.IP
 }
 
-// listenOnLoopback returns a listening socket for a child process to inherit.
-func listenOnLoopback() (*os.File, error) {
-	listener, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
+// hostPorts are in the order of their descriptors. Each vCenter has an address of its own, since the driver knows it by that.
+func (s *Sandbox) hostPorts() []hostPort {
+	ports := []hostPort{{&s.apiServerPort, net.IPv4(127, 0, 0, 1)}}
+	for index := range s.vCenterPorts {
+		ports = append(ports, hostPort{&s.vCenterPorts[index], net.IPv4(127, 0, 0, byte(1+index))})
+	}
+	return ports
+}
+
+// listen returns a listening socket for a child process to inherit.
+func (p hostPort) listen() (*os.File, error) {
+	listener, err := net.ListenTCP("tcp", &net.TCPAddr{IP: p.ip})
 	if err != nil {
 		return nil, err
 	}
@@ -42,7 +53,7 @@ func (s *Sandbox) inheritHostPorts() error {
 		if err := errors.Join(err, file.Close()); err != nil {
 			return err
 		}
-		*port = listener
+		*port.listener = listener
 	}
 	return nil
 }

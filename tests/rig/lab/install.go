@@ -83,9 +83,9 @@ func (l *Lab) Install(ctx context.Context, values string) error {
 
 // Render returns the manifests that Install would apply.
 func (l *Lab) Render(ctx context.Context, values string) (string, error) {
-	if values != "" {
+	if values != "" || l.options.zoned {
 		return l.Helm(ctx, values, "template", "vmdk-csi", "deploy/chart", "--namespace", DriverNamespace,
-			"--kube-version", kubernetesVersion+".0", "--values=-", "--set", ChartOverrides)
+			"--kube-version", kubernetesVersion+".0", "--values=-", "--set", l.options.Overrides())
 	}
 	dir := filepath.Join(l.dir, "overlay")
 	base, err := filepath.Rel(dir, filepath.Join(l.Repository(), "deploy"))

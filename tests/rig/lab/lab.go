@@ -3,11 +3,9 @@
 package lab
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"net/http"
 	"net/netip"
 	"os"
@@ -36,7 +34,9 @@ type Options struct {
 	// Its HA and Timeline say what follows a host's loss. Its BootTime passes between a power-on and the
 	// start of the node's processes, except when the lab starts.
 	Simulator simulator.Options
-	// Config varies the driver's configuration file.
+	// SecondVCenter is as Simulator, for a cluster that spans two. See also InTwoSites.
+	SecondVCenter *simulator.Options
+	// Config varies the driver's configuration file. Its credentials are those of the first vCenter.
 	Config simulator.ConfigOptions
 	// Values are chart values, in YAML.
 	Values string
@@ -49,12 +49,16 @@ type Options struct {
 	// NetworkPods runs the CNI as a DaemonSet that tolerates only NoSchedule taints, as Flannel's does.
 	// After each boot, a node has no pod network until that pod has started there.
 	NetworkPods bool
+
+	zoned bool
 }
 
 // A Lab is a running cluster and its vCenter.
 type Lab struct {
 	*ControlPlane
-	Sim *simulator.Sim
+	// Sim is the first of the VCenters, and in most labs the only one.
+	Sim      *simulator.Sim
+	VCenters *simulator.Group
 	// LogDir has the logs of the control plane, and of each node's kubelet and containerd.
 	LogDir string
 
@@ -85,7 +89,7 @@ func (s *Sandbox) Start(ctx context.Context, o Options) (*Lab, error) {
 		network: network(number), // By the time that it wraps, the first labs are long closed.
 		cgroup:  s.Cgroup.child(name),
 	}
-	for _, step := range []func(context.Context) error{l.startControlPlane, l.startVCenter, l.startNodes} {
+	for _, step := range []func(context.Context) error{l.startControlPlane, l.startVCenters, l.startNodes} {
 		if err := step(ctx); err != nil {
 			return l, err
 		}
@@ -122,36 +126,6 @@ func (l *Lab) startControlPlane(ctx context.Context) (err error) {
 	return err
 }
 
-func (l *Lab) startVCenter(ctx context.Context) (err error) {
-	o := l.options.Simulator
-	o.Nodes = cmp.Or(o.Nodes, 3)
-	o.Dir, o.GuestDisks = filepath.Join(l.dir, "vcenter"), true
-	if o.Listener, err = net.Listen("tcp", l.network.vCenter().String()); err != nil {
-		return err
-	}
-	thaw := l.hook(ctx, func(n *Node, _ context.Context) error { return n.setFrozen(false) })
-	freeze := l.hook(ctx, func(n *Node, _ context.Context) error { return n.setFrozen(true) })
-	o.Hooks = simulator.Hooks{
-		// A node is one set of processes, so an old copy that still runs has to end when HA starts a new one.
-		PoweredOn:  l.hook(ctx, (*Node).halt),
-		Booted:     l.hook(ctx, (*Node).boot),
-		PoweredOff: l.hook(ctx, (*Node).halt),
-		Suspended:  freeze,
-		Resumed:    thaw,
-		Frozen: func(vm simulator.VM) {
-			freeze(vm)
-			time.AfterFunc(FreezeTime, func() { thaw(vm) })
-		},
-	}
-	if l.Sim, err = simulator.Start(o); err != nil {
-		return err
-	}
-	if err := l.publishVCenterName(ctx); err != nil {
-		return err
-	}
-	return l.WriteSecret(ctx, l.options.Config)
-}
-
 // hook turns an action on a node into a hook of the simulator. Close reports its errors.
 func (l *Lab) hook(ctx context.Context, action func(*Node, context.Context) error) func(simulator.VM) {
 	return func(vm simulator.VM) {
@@ -185,7 +159,7 @@ func (l *Lab) startNodes(ctx context.Context) error {
 		}
 	}
 	group, ctx := errgroup.WithContext(ctx)
-	for _, vm := range l.Sim.Nodes() {
+	for _, vm := range l.VCenters.Nodes() {
 		node, err := l.newNode(vm)
 		if err != nil {
 			return errors.Join(err, group.Wait())
@@ -203,7 +177,7 @@ func (l *Lab) startNodes(ctx context.Context) error {
 	return group.Wait()
 }
 
-// AddNode makes a node VM and boots it. Its name is node-N, and may be that of a destroyed one.
+// AddNode makes a node VM in the first vCenter, and boots it. Its name is node-N, and may be that of a destroyed one.
 func (l *Lab) AddNode(spec simulator.VMSpec) (*Node, error) {
 	spec.Node, spec.PoweredOff = true, true
 	vm, err := l.Sim.AddVM(spec)
@@ -283,8 +257,8 @@ func (l *Lab) Close() error {
 	if l.webhook != nil {
 		errs = append(errs, l.webhook.Close())
 	}
-	if l.Sim != nil {
-		errs = append(errs, l.Sim.Close())
+	if l.VCenters != nil {
+		errs = append(errs, l.VCenters.Close())
 	}
 	errs = append(errs, l.network.remove(ctx), l.cgroup.remove(ctx), os.RemoveAll(l.dir), os.RemoveAll(l.LogDir))
 	l.mu.Lock()

@@ -32,7 +32,10 @@ func (n network) services() netip.Prefix     { return netip.PrefixFrom(n.address
 // apiServer is the address of the Service "kubernetes". Serving on it spares the lab kube-proxy.
 func (n network) apiServer() netip.AddrPort { return netip.AddrPortFrom(n.address(1, 1), 443) }
 
-func (n network) vCenter() netip.AddrPort { return netip.AddrPortFrom(n.gateway(), 443) }
+// vCenter is the gateway's address for the first, which has the index 0.
+func (n network) vCenter(index int) netip.AddrPort {
+	return netip.AddrPortFrom(n.address(0, 1+index), 443)
+}
 
 func (n network) create(ctx context.Context) error {
 	commands := []string{
@@ -40,6 +43,9 @@ func (n network) create(ctx context.Context) error {
 		fmt.Sprintf("link add %s address 02:00:00:00:%02x:ff up type bridge", n.bridge(), byte(n)),
 		fmt.Sprintf("address add %s/24 dev %s", n.gateway(), n.bridge()),
 		fmt.Sprintf("address add %s/32 dev %s", n.apiServer().Addr(), n.bridge()),
+	}
+	for index := 1; index < MaxVCenters; index++ {
+		commands = append(commands, fmt.Sprintf("address add %s/32 dev %s", n.vCenter(index).Addr(), n.bridge()))
 	}
 	for node := range MaxNodes {
 		commands = append(commands, fmt.Sprintf("route add %s via %s", n.pods(node), n.node(node)))

@@ -1,12 +1,15 @@
 package lab
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"net"
 	"net/rpc"
 	"os"
+	"strconv"
+	"strings"
 
 	"github.com/vmdk-csi/vmdk-csi/tests/rig/simulator"
 )
@@ -16,7 +19,7 @@ type Order struct {
 	// Action is "power off", "power on", "kubelet stop", "kubelet start", "host kill", "host isolate",
 	// "host restore", "vcenter down" or "vcenter up".
 	Action string
-	// Target is the node or the host.
+	// Target is the node, the host, or the number of a vCenter. For vCenters, none means all.
 	Target string
 	// From is what "host isolate" cuts the host off from.
 	From simulator.Isolation
@@ -26,18 +29,44 @@ type remote struct{ lab *Lab }
 
 // Obey has the form that net/rpc asks for.
 func (r remote) Obey(o Order, _ *struct{}) error {
-	switch sim := r.lab.Sim; o.Action {
+	switch subject, _, _ := strings.Cut(o.Action, " "); subject {
+	case "host":
+		return r.obeyOnHost(o)
+	case "vcenter":
+		return r.obeyOnVCenter(o)
+	}
+	return r.obeyOnNode(o)
+}
+
+func (r remote) obeyOnHost(o Order) error {
+	sim := r.lab.VCenters.SimOfHost(o.Target)
+	if sim == nil {
+		return fmt.Errorf("no host is named %q", o.Target)
+	}
+	switch o.Action {
 	case "host kill":
 		return sim.KillHost(o.Target)
 	case "host isolate":
 		return sim.IsolateHostFrom(o.Target, o.From)
 	case "host restore":
 		return sim.RestoreHost(o.Target)
-	case "vcenter down", "vcenter up":
-		sim.SetOutage(o.Action == "vcenter down")
-		return nil
 	}
-	return r.obeyOnNode(o)
+	return fmt.Errorf("unknown action %q", o.Action)
+}
+
+func (r remote) obeyOnVCenter(o Order) error {
+	sims := r.lab.VCenters.Sims
+	if o.Target != "" {
+		number, err := strconv.Atoi(o.Target)
+		if err != nil || number < 1 || number > len(sims) {
+			return fmt.Errorf("there is no vCenter %q; they are numbered from 1, and this lab has %d", o.Target, len(sims))
+		}
+		sims = sims[number-1 : number]
+	}
+	for _, sim := range sims {
+		sim.SetOutage(o.Action == "vcenter down")
+	}
+	return nil
 }
 
 func (r remote) obeyOnNode(o Order) error {
@@ -45,11 +74,12 @@ func (r remote) obeyOnNode(o Order) error {
 	if node == nil {
 		return fmt.Errorf("there is no node %q; the nodes are %s to %s", o.Target, nodeName(0), nodeName(len(r.lab.Nodes())-1))
 	}
-	switch o.Action {
+	// Of a VM that has been destroyed, any vCenter says so.
+	switch sim := cmp.Or(r.lab.VCenters.SimOf(node.Name), r.lab.Sim); o.Action {
 	case "power off":
-		return r.lab.Sim.PowerOff(node.Name)
+		return sim.PowerOff(node.Name)
 	case "power on":
-		return r.lab.Sim.PowerOn(node.Name)
+		return sim.PowerOn(node.Name)
 	case "kubelet stop":
 		return node.StopKubelet()
 	case "kubelet start":
@@ -60,7 +90,7 @@ func (r remote) obeyOnNode(o Order) error {
 
 // Violations has the form that net/rpc asks for.
 func (r remote) Violations(_ struct{}, found *[]simulator.Violation) error {
-	*found = r.lab.Sim.Violations()
+	*found = r.lab.VCenters.Violations()
 	return nil
 }
 
@@ -88,7 +118,7 @@ func Send(ctx context.Context, name string, o Order) error {
 	return call(ctx, dir, "Lab.Obey", o, &struct{}{})
 }
 
-// Violations returns what the vCenter of the lab in the named sandbox has recorded.
+// Violations returns what the vCenters of the lab in the named sandbox have recorded.
 func Violations(ctx context.Context, name string) ([]simulator.Violation, error) {
 	dir, err := SandboxDir(name)
 	if err != nil {

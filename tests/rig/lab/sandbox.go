@@ -37,9 +37,10 @@ type Sandbox struct {
 	Dir    string
 	Cgroup cgroup
 
-	// The only ways in: two ports on the host's loopback, which Lab.Expose serves.
-	apiServerPort, vCenterPort net.Listener
-	labs                       atomic.Int32
+	// The only ways in: ports on the host's loopback, which Lab.Expose serves.
+	apiServerPort net.Listener
+	vCenterPorts  [MaxVCenters]net.Listener
+	labs          atomic.Int32
 }
 
 // RunSandboxed runs this program again, with the same arguments, inside a new sandbox, where its own call of
@@ -120,8 +121,8 @@ func launch(ctx context.Context, name string, extra []Image) (code int, err erro
 	if err != nil {
 		return 1, err
 	}
-	for range s.hostPorts() {
-		port, err := listenOnLoopback()
+	for _, each := range s.hostPorts() {
+		port, err := each.listen()
 		if err != nil {
 			return 1, err
 		}

@@ -11,6 +11,7 @@ import (
 	"net/http"
 	"net/netip"
 	"strconv"
+	"strings"
 	"time"
 
 	admissionv1 "k8s.io/api/admission/v1"
@@ -28,15 +29,19 @@ import (
 // so no resolver can even ask for it. The pods that run the driver's image have it in their hosts file.
 const VCenterName = "simulated-vcenter-whose-name-only-the-pods-of-the-lab-can-resolve.invalid"
 
+// VCenterNames has that name, and one like it for a second vCenter.
+var VCenterNames = [MaxVCenters]string{VCenterName, "second-" + VCenterName}
+
 // DriverConfig is the text of a configuration file that works in the lab's pods, and nowhere else.
 func (l *Lab) DriverConfig(config simulator.ConfigOptions) string {
-	config.Address = net.JoinHostPort(VCenterName, strconv.Itoa(int(l.network.vCenter().Port())))
-	return l.Sim.Config(config)
+	return l.configAt(config, func(index int) string {
+		return net.JoinHostPort(VCenterNames[index], strconv.Itoa(int(l.network.vCenter(index).Port())))
+	})
 }
 
-// publishVCenterName has the API server give VCenterName to each pod that runs the driver's image.
+// publishVCenterNames has the API server give VCenterNames to each pod that runs the driver's image.
 // An admission webhook does that, so the manifests stay as they are shipped, however they are installed.
-func (l *Lab) publishVCenterName(ctx context.Context) error {
+func (l *Lab) publishVCenterNames(ctx context.Context) error {
 	client, err := l.startWebhook()
 	if err != nil {
 		return err
@@ -102,10 +107,14 @@ func (l *Lab) addHostAlias(w http.ResponseWriter, r *http.Request) {
 		http.Error(w, "this is no AdmissionReview", http.StatusBadRequest)
 		return
 	}
-	const patch = `[{"op": "add", "path": "/spec/hostAliases", "value": [{"ip": %q, "hostnames": [%q]}]}]`
+	var aliases []string
+	for index := range l.VCenters.Sims {
+		aliases = append(aliases, fmt.Sprintf(`{"ip": %q, "hostnames": [%q]}`, l.network.vCenter(index).Addr(), VCenterNames[index]))
+	}
+	const patch = `[{"op": "add", "path": "/spec/hostAliases", "value": [%s]}]`
 	review.Request, review.Response = nil, &admissionv1.AdmissionResponse{
 		UID: review.Request.UID, Allowed: true,
-		PatchType: new(admissionv1.PatchTypeJSONPatch), Patch: fmt.Appendf(nil, patch, l.network.vCenter().Addr(), VCenterName),
+		PatchType: new(admissionv1.PatchTypeJSONPatch), Patch: fmt.Appendf(nil, patch, strings.Join(aliases, ", ")),
 	}
 	w.Header().Set("Content-Type", "application/json")
 	_ = json.NewEncoder(w).Encode(review) // The API server reports a broken answer.

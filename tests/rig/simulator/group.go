@@ -17,6 +17,8 @@ type Group struct {
 	// Sims are in the order of their Options and of the configuration file.
 	Sims []*Sim
 	dir  string
+	// made are the directories that the Group chose for its Sims.
+	made []string
 }
 
 // StartGroup starts a Sim for each of the Options, until Close. Unless they say otherwise, the Sims
@@ -46,6 +48,7 @@ func (g *Group) add(shared *world, o Options) (err error) {
 	number := len(g.Sims) + 1
 	if o.Dir == "" {
 		o.Dir = filepath.Join(g.dir, fmt.Sprint("vcenter-", number))
+		g.made = append(g.made, o.Dir)
 	}
 	if o.Listener == nil {
 		if o.Listener, err = net.Listen("tcp", fmt.Sprintf("127.0.0.%d:0", number)); err != nil {
@@ -70,11 +73,14 @@ func NewGroup(t testing.TB, each ...Options) *Group {
 	return g
 }
 
-// Close closes every Sim.
+// Close closes every Sim, and removes what the Group has written.
 func (g *Group) Close() error {
 	errs := []error{os.RemoveAll(g.ConfigFile())}
 	for _, s := range g.Sims {
 		errs = append(errs, s.Close())
+	}
+	for _, dir := range g.made {
+		_ = os.Remove(dir) // It stays if someone else has put a file there.
 	}
 	return errors.Join(errs...)
 }
@@ -103,6 +109,16 @@ func (g *Group) ConfigFile() string { return filepath.Join(g.dir, "vsphere.conf"
 func (g *Group) SimOf(vm string) *Sim {
 	for _, s := range g.Sims {
 		if s.VM(vm).Name != "" {
+			return s
+		}
+	}
+	return nil
+}
+
+// SimOfHost returns the first Sim that has a host of that name, or nil.
+func (g *Group) SimOfHost(name string) *Sim {
+	for _, s := range g.Sims {
+		if read(s, func() *host { return first(s.hosts, func(h *host) bool { return h.name == name }) }) != nil {
 			return s
 		}
 	}

@@ -179,6 +179,15 @@ type Hooks struct {
 	Suspended, Resumed func(VM)
 }
 
+const defaultHostCount = 3
+
+func defaultHosts(first int) (hosts []HostSpec) {
+	for i := range defaultHostCount {
+		hosts = append(hosts, HostSpec{Name: fmt.Sprint("host-", first+i)})
+	}
+	return hosts
+}
+
 func (o Options) withDefaults() (Options, error) {
 	o, err := o.withReport()
 	if err != nil {
@@ -192,7 +201,7 @@ func (o Options) withDefaults() (Options, error) {
 	o.HardwareVersion = cmp.Or(o.HardwareVersion, 19)
 	o.Datacenter = cmp.Or(o.Datacenter, DefaultDatacenter)
 	if len(o.Hosts) == 0 {
-		o.Hosts = []HostSpec{{Name: "host-1"}, {Name: "host-2"}, {Name: "host-3"}}
+		o.Hosts = defaultHosts(1)
 	}
 	if len(o.Datastores) == 0 {
 		o.Datastores = []DatastoreSpec{{Name: DefaultDatastore}}
