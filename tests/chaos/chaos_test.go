@@ -1,9 +1,11 @@
 // Package chaos runs the vmdk-csi binary, as two controllers and three node plugins, through a random
 // workload and random faults. A seed fixes the choices, but not how the processes interleave.
 //
+// The even seeds have two vCenters, and four nodes.
+//
 // A ledger holds what the driver has answered, and is compared with the simulator's truth throughout.
-// When the passing faults stop, every claim must run to its end, although a datastore, some disks or a VM
-// still hang. Then the hang ends, its victims finish too, and nothing may be left behind.
+// When the passing faults stop, every claim must run to its end, although a datastore, some disks, a VM
+// or one of two vCenters still hang. Then the hang ends, its victims finish too, and nothing may be left behind.
 package chaos
 
 import (

@@ -32,6 +32,8 @@ type volume struct {
 	id, name, fsType, mode string
 	bytes                  int64
 	attributes             map[string]string
+	// shared asks for a copy on the sharedDatastore.
+	shared bool
 	// data is what a pod may find: the last write that was acknowledged, or a later one that was not.
 	data      []string
 	snapshots []snapshot
@@ -78,7 +80,7 @@ func (c *claim) run() {
 
 // runOnce takes one volume through a life that has each kind of call in it.
 func (c *claim) runOnce() {
-	if v := c.create(&volume{name: c.next("volume"), bytes: 16 * mib, data: []string{""}, fsType: fakekubelet.Block, mode: "persistent"}, nil); v != nil {
+	if v := c.create(&volume{name: c.next("volume"), bytes: 16 * mib, data: []string{""}, fsType: fakekubelet.Block, mode: "persistent"}); v != nil {
 		for _, step := range []func(*volume){c.runPod, c.growInUse, c.cloneInUse, c.modify, c.describe, c.retire} {
 			step(v)
 		}
@@ -93,15 +95,19 @@ func (c *claim) newVolume() *volume {
 	if c.dice.oneIn(12) {
 		v.fsType, v.bytes = "xfs", 300*mib
 	}
-	if !c.dice.oneIn(5) {
-		return c.create(v, nil)
+	switch s := pick(c.dice, c.claimsSites()...); {
+	case c.spansSites() && c.dice.oneIn(4):
+		c.tally.add("Operations", "a static volume on the datastore that both vCenters mount")
+		return c.addStatic(v, s, sharedDatastore)
+	case c.dice.oneIn(5):
+		return c.addStatic(v, s, pick(c.dice, s.datastores...))
 	}
-	return c.addStatic(v, pick(c.dice, datastores...))
+	return c.create(v)
 }
 
 // addStatic makes a static volume, which would be destroyed with its VM.
-func (c *claim) addStatic(v *volume, datastore string) *volume {
-	d, err := c.sim.AddDisk(simulator.DiskSpec{Name: v.name, SizeMB: v.bytes / mib, Datastore: datastore})
+func (c *claim) addStatic(v *volume, s *site, datastore string) *volume {
+	d, err := s.sim.AddDisk(simulator.DiskSpec{Name: v.name, SizeMB: v.bytes / mib, Datastore: datastore})
 	if c.must(err); err != nil {
 		return nil
 	}
@@ -110,19 +116,31 @@ func (c *claim) addStatic(v *volume, datastore string) *volume {
 	return v
 }
 
-// create returns nil if the user gave up after a final error, which must leave nothing behind.
-func (c *claim) create(v *volume, source *csi.VolumeContentSource) *volume {
+// create makes an empty volume.
+func (c *claim) create(v *volume) *volume {
+	if c.victim {
+		return c.createIn(c.hang.site, v, nil)
+	}
+	return c.createIn(pick(c.dice, c.claimsSites()...), v, nil)
+}
+
+// createIn returns nil if the user gave up after a final error, which must leave nothing behind.
+func (c *claim) createIn(s *site, v *volume, source *csi.VolumeContentSource) *volume {
 	req := &csi.CreateVolumeRequest{
 		Name: v.name, CapacityRange: &csi.CapacityRange{RequiredBytes: v.bytes}, VolumeCapabilities: []*csi.VolumeCapability{v.capability()},
 		Parameters: map[string]string{"diskmode": v.mode}, VolumeContentSource: source,
 	}
 	maps.Copy(req.GetParameters(), pick(c.dice, nil, nil,
-		map[string]string{"datastore": pick(c.dice, datastores...)}, map[string]string{"storagepolicyname": policies[0]}, map[string]string{"diskformat": "zeroedthick"}))
+		map[string]string{"datastore": pick(c.dice, s.datastores...)}, map[string]string{"storagepolicyname": policies[0]}, map[string]string{"diskformat": "zeroedthick"}))
 	// A create depends on the datastore to which it is sent, so where one is to hang, the class decides who suffers.
-	if c.hang.on == aDatastore && c.victim {
+	// With two vCenters it also decides between them, unless the source does.
+	switch {
+	case c.hang.takesDatastore() && c.victim:
 		req.Parameters["datastore"] = sickDatastore
-	} else if c.hang.on == aDatastore && req.GetParameters()["datastore"] == "" {
-		req.Parameters["datastore"] = datastoreCluster
+	case v.shared:
+		req.Parameters["datastore"] = sharedDatastore
+	case req.GetParameters()["datastore"] == "" && (c.hang.takesDatastore() || len(c.sites) > 1 && source == nil):
+		req.Parameters["datastore"] = s.datastoreCluster
 	}
 	made := c.ask(&c.control.provisioner, "CreateVolume"+sourceLabel(source), v.name, isFinal, func(ctx context.Context, api csi.ControllerClient) error {
 		res, err := api.CreateVolume(ctx, req)
@@ -174,7 +192,7 @@ func (c *claim) discard(v *volume) {
 	c.note(v.id, func(e *entry) { e.deleting = true })
 	// Only a process that has seen its own task delete the disk knows that it is gone. Any other must ask every datastore.
 	needsProof := func() bool {
-		_, exists := c.sim.Disk(v.id)
+		_, exists := c.disk(v.id)
 		return !exists && c.hang.silencesDatastore()
 	}
 	c.askUnless(needsProof, &c.control.provisioner, "DeleteVolume", v.String(), func(ctx context.Context, api csi.ControllerClient) error {
@@ -196,7 +214,7 @@ func deletion(id string) func(context.Context, csi.ControllerClient) error {
 // deleteWhatMustStay asks for another cluster's volume to be deleted.
 func (c *claim) deleteWhatMustStay(*volume) {
 	c.ask(&c.control.provisioner, "DeleteVolume of another cluster's, refused", "", never, func(ctx context.Context, api csi.ControllerClient) error {
-		err := deletion(c.ledger.othersVolume)(ctx, api)
+		err := deletion(pick(c.dice, c.claimsSites()...).othersVolume)(ctx, api)
 		if err == nil {
 			c.fail("only DeleteVolume deletes: another cluster's volume was reported deleted")
 		}
@@ -232,11 +250,11 @@ func (c *claim) grow(v *volume) {
 		_, err := api.ControllerExpandVolume(ctx, &csi.ControllerExpandVolumeRequest{VolumeId: v.id, CapacityRange: &csi.CapacityRange{RequiredBytes: v.bytes}})
 		// A fault can make a snapshot's deletion meet a busy VM. An administrator then does as the error says.
 		if err != nil && strings.Contains(err.Error(), "hidden delta") {
-			return errors.Join(err, c.sim.ConsolidateDisk(v.id))
+			return errors.Join(err, c.siteOf(v).sim.ConsolidateDisk(v.id))
 		}
 		return err
 	})
-	if d, _ := c.sim.Disk(v.id); grown && d.SizeMB*mib != v.bytes {
+	if d, _ := c.disk(v.id); grown && d.SizeMB*mib != v.bytes {
 		c.fail("success means done: %s has %d MiB after its growth to %d", v, d.SizeMB, v.bytes/mib)
 	}
 }
@@ -278,15 +296,18 @@ func (c *claim) deleteSnapshot(v *volume) {
 		_, err := api.DeleteSnapshot(ctx, &csi.DeleteSnapshotRequest{SnapshotId: id})
 		return err
 	})
-	d, _ := c.sim.Disk(v.id)
+	d, _ := c.disk(v.id)
 	if deleted && slices.ContainsFunc(d.Snapshots, func(s simulator.DiskSnapshot) bool { return strings.HasSuffix(id, s.ID) }) {
 		c.fail("unknown is not gone: snapshot %s was reported deleted, and exists", id)
 	}
 }
 
 func (c *claim) copyOf(v *volume, data []string, source *csi.VolumeContentSource) *volume {
-	return c.create(&volume{
+	c.note(v.id, func(e *entry) { e.copies++ })
+	defer c.note(v.id, func(e *entry) { e.copies-- })
+	return c.createIn(c.siteOf(v), &volume{
 		name: c.next("copy"), fsType: v.fsType, mode: v.mode, bytes: v.bytes + pick[int64](c.dice, 0, 16*mib), data: slices.Clone(data),
+		shared: c.isShared(v),
 	}, source)
 }
 
@@ -321,7 +342,7 @@ func (c *claim) changeWhileMoving(v *volume) {
 	var moving sync.WaitGroup
 	moving.Go(func() {
 		for range 2 {
-			p := &pod{boot: attacher.anyBoot()}
+			p := &pod{boot: attacher.bootFor(v)}
 			attacher.attach(v, p, always)
 			attacher.detach(v, p)
 		}
@@ -338,7 +359,7 @@ func (c *claim) modify(v *volume) {
 		_, err := api.ControllerModifyVolume(ctx, &csi.ControllerModifyVolumeRequest{VolumeId: v.id, MutableParameters: map[string]string{"storagepolicyname": policy}})
 		return err
 	})
-	if d, _ := c.sim.Disk(v.id); done && d.Policy != policy {
+	if d, _ := c.disk(v.id); done && d.Policy != policy {
 		c.fail("success means done: %s has policy %q after its change to %q", v, d.Policy, policy)
 	}
 }

@@ -3,19 +3,16 @@ package chaos
 import (
 	"context"
 	"fmt"
-	"net"
-	"os"
 	"path/filepath"
-	"regexp"
 	"sync"
 	"sync/atomic"
-	"testing"
 	"time"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"github.com/stretchr/testify/require"
 
 	"github.com/vmdk-csi/vmdk-csi/tests/rig/plugin"
+	"github.com/vmdk-csi/vmdk-csi/tests/rig/simulator"
 )
 
 // lease stands in for the seconds between one sidecar's last call and its successor's first.
@@ -30,14 +27,13 @@ type control struct {
 	electing sync.Mutex
 	// delays is held for reading while a request may be delayed. No request outlives a lease.
 	delays sync.RWMutex
-	// strandedSessions are those that no process can log out. vCenter drops them when they have been idle.
-	strandedSessions atomic.Int64
 }
 
 type replica struct {
 	name, metrics string
-	line          *line
-	process       atomic.Pointer[controller]
+	// lines has one for each site.
+	lines   []*line
+	process atomic.Pointer[controller]
 }
 
 type controller struct {
@@ -58,23 +54,23 @@ func (c *control) sidecars() []*sidecar {
 	return []*sidecar{&c.provisioner, &c.attacher, &c.snapshotter, &c.resizer}
 }
 
-func (c *control) listen(t *testing.T) net.Listener {
-	board, err := newSwitchboard(len(c.replicas))
-	require.NoError(t, err)
-	for i := range c.replicas {
-		c.replicas[i] = &replica{name: fmt.Sprint("controller-", i+1), line: board.lines[i]}
+func (r *replica) openConnections() (n int64) {
+	for _, l := range r.lines {
+		n += l.open.Load()
 	}
-	return board
+	return n
 }
 
-var portSetting = regexp.MustCompile(`(?m)^port = .*`)
-
 func (w *world) startControllers() {
-	config, err := os.ReadFile(w.sim.ConfigFile())
-	require.NoError(w.t, err)
-	for _, r := range w.control.replicas {
-		port := fmt.Appendf(nil, "port = %d", r.line.Addr().(*net.TCPAddr).Port)
-		require.NoError(w.t, os.WriteFile(w.configOf(r), portSetting.ReplaceAll(config, port), 0o600))
+	for i := range w.control.replicas {
+		r := &replica{name: fmt.Sprint("controller-", i+1)}
+		w.control.replicas[i] = r
+		var config []simulator.ConfigOptions
+		for _, s := range w.sites {
+			r.lines, config = append(r.lines, s.lines[i]), append(config, simulator.ConfigOptions{Address: s.lines[i].Addr().String()})
+		}
+		require.NoError(w.t, w.truth.WriteConfig(w.configOf(r), config...))
+		var err error
 		r.metrics, err = plugin.FreeAddress()
 		require.NoError(w.t, err)
 		w.startController(r)
@@ -103,11 +99,13 @@ func (w *world) killController(r *replica) {
 	r.process.Load().Kill()
 	w.awaitDelayedRequests()
 	// A connection that is still open after all these rounds has a request that a fault holds.
-	for round := 0; round < 200 && r.line.open.Load() > 0; round++ {
+	for round := 0; round < 200 && r.openConnections() > 0; round++ {
 		pause(w.ctx, 10*time.Millisecond)
 	}
-	r.line.uncountAll()
-	w.control.strandedSessions.Add(1)
+	for i, s := range w.sites {
+		r.lines[i].uncountAll()
+		s.strandedSessions.Add(1)
+	}
 	w.startController(r)
 }
 

@@ -57,7 +57,7 @@ func (c *claim) listVolumes(ctx context.Context, api csi.ControllerClient, _ *vo
 		res, err := api.ListVolumes(ctx, req)
 		for _, e := range res.GetEntries() {
 			id := e.GetVolume().GetVolumeId()
-			if id <= last || id == c.ledger.othersVolume {
+			if id <= last || slices.ContainsFunc(c.sites, func(s *site) bool { return id == s.othersVolume }) {
 				c.fail("ListVolumes has %s twice, out of order or from another cluster", id)
 			}
 			last = id

@@ -15,9 +15,10 @@ import (
 	"github.com/vmdk-csi/vmdk-csi/tests/rig/wait"
 )
 
-// fault is one mishap, from its start until it is mended.
+// fault is one mishap at one site, from its start until it is mended.
 type fault struct {
 	*world
+	*site
 	dice dice
 }
 
@@ -27,7 +28,7 @@ func (w *world) storm(victimsVolumes []string) {
 		fault.spoilCall, fault.spoilCall, fault.spoilCall, fault.spoilTask, fault.spoilTask, fault.spoilTask,
 		fault.crashInMidCall, fault.crashInMidCall, fault.upsetController, fault.upsetVCenter, fault.upsetVCenter,
 		fault.upsetNode, fault.upsetNode, fault.upsetNode, fault.moveDisks, fault.snapshotVM, fault.reconfigureVM,
-		fault.crowdVCenter, fault.occupyVM, fault.hideNewDisk,
+		fault.crowdVCenter, fault.occupyVM, fault.hideNewDisk, fault.visitOtherSite, fault.visitOtherSite,
 	}
 	// One seed in four has half-open connections, which take 15 s to notice.
 	hangAt, silenceAt := w.dice.IntN(faultCount/2), w.dice.IntN(4*faultCount)
@@ -41,9 +42,9 @@ func (w *world) storm(victimsVolumes []string) {
 				calls = 8
 			}
 		}
-		f, run := fault{w, w.dice.split()}, pick(w.dice, faults...)
+		f, run := fault{w, pick(w.dice, w.claimsSites()...), w.dice.split()}, pick(w.dice, faults...)
 		if n == hangAt {
-			f.beginHang(victimsVolumes)
+			fault{w, w.hang.site, f.dice}.beginHang(victimsVolumes)
 		}
 		if n == silenceAt {
 			w.healthy.during(f.silenceConnections)
@@ -55,7 +56,7 @@ func (w *world) storm(victimsVolumes []string) {
 
 func (f fault) count(name string, details ...any) {
 	f.tally.add("Faults", name)
-	f.trace.Println(append([]any{"FAULT:", name}, details...)...)
+	f.trace.Println(append([]any{"FAULT in " + f.name + ":", name}, details...)...)
 }
 
 func (f fault) linger() { pause(f.ctx, f.dice.upTo(400*time.Millisecond)) }
@@ -116,7 +117,7 @@ func (f fault) spoilCall() {
 		f.lateCreates.Add(int64(in.Hits()))
 	}
 	if spec.Method == anyMethod { // perhaps a login or a logout
-		f.control.strandedSessions.Add(int64(in.Hits()))
+		f.strandedSessions.Add(int64(in.Hits()))
 	}
 }
 
@@ -155,7 +156,7 @@ func (f fault) crashInMidCall() {
 
 // hideNewDisk has a create retried while its disk exists, on a datastore that does not answer.
 func (f fault) hideNewDisk() {
-	name := pick(f.dice, datastores...)
+	name := pick(f.dice, f.datastores...)
 	in := f.sim.Inject(simulator.Fault{Kind: simulator.HoldReply, Method: "CreateDisk_Task", Datastore: name})
 	defer in.Release()
 	if !f.hit(in) {
@@ -192,7 +193,7 @@ func (f fault) upsetVCenter() {
 		f.sim.SetOutage(false)
 	case 1:
 		f.count("expired sessions")
-		f.control.strandedSessions.Store(0)
+		f.strandedSessions.Store(0)
 		f.sim.ExpireSessions()
 	case 2:
 		f.count("paged results and truncated updates")
@@ -205,14 +206,14 @@ func (f fault) upsetVCenter() {
 		pause(f.ctx, 2*time.Second)
 		f.catalogStalls.Add(-1)
 	case 4:
-		name := pick(f.dice, datastores...)
+		name := pick(f.dice, f.datastores...)
 		f.count("inaccessible datastore", name)
 		f.must(f.sim.SetDatastoreAccessible(name, false))
 		f.linger()
 		f.must(f.sim.SetDatastoreAccessible(name, true))
 	case 5:
 		f.count("listed disk that does not exist")
-		_, err := f.sim.AddGhostDisk(pick(f.dice, datastores...))
+		_, err := f.sim.AddGhostDisk(pick(f.dice, f.datastores...))
 		f.must(err)
 	}
 }
@@ -238,15 +239,15 @@ func (f fault) crowdVCenter() {
 func (f fault) silenceConnections() {
 	f.count("HANG: half-open connections")
 	f.sim.SilenceConnections()
-	for _, r := range f.control.replicas {
-		r.line.uncountAll()
+	for _, l := range f.lines {
+		l.uncountAll()
 	}
-	f.control.strandedSessions.Add(int64(len(f.control.replicas))) // perhaps a login or a logout was under way
+	f.strandedSessions.Add(int64(len(f.control.replicas))) // perhaps a login or a logout was under way
 	ctx, cancel := context.WithTimeout(f.ctx, patience)
 	defer cancel()
 	for _, r := range f.control.replicas {
 		f.must(wait.Poll(ctx, func() error {
-			_, err := r.process.Load().Controller.ControllerGetVolume(ctx, &csi.ControllerGetVolumeRequest{VolumeId: f.ledger.othersVolume})
+			_, err := r.process.Load().Controller.ControllerGetVolume(ctx, &csi.ControllerGetVolumeRequest{VolumeId: f.othersVolume})
 			return err
 		}))
 	}
@@ -255,7 +256,7 @@ func (f fault) silenceConnections() {
 // occupyVM puts somebody else's task in a node's queue.
 func (f fault) occupyVM() {
 	task := simulator.ForeignTask{
-		On: pick(f.dice, f.nodes[:]...).name, User: pick(f.dice, "backup", ""), Reason: pick(f.dice, simulator.ByUser, simulator.BySystem),
+		On: f.anyNode().name, User: pick(f.dice, "backup", ""), Reason: pick(f.dice, simulator.ByUser, simulator.BySystem),
 		DescriptionID: pick(f.dice, "VirtualMachine.reconfigure", "VirtualMachine.createSnapshot", "Drm.ExecuteVMotionLRO"),
 	}
 	if end, err := f.sim.StartForeignTask(task); err == nil { // unless the VM is destroyed just now
@@ -268,8 +269,12 @@ func (f fault) occupyVM() {
 func (f fault) moveDisks() {
 	disks := slices.DeleteFunc(f.sim.Disks(), func(d simulator.Disk) bool { return d.Datastore == sickDatastore })
 	for range 3 {
+		d, to := pick(f.dice, disks...), pick(f.dice, f.datastores...)
+		if d.Datastore == sharedDatastore {
+			to = sharedDatastore // since the other site may be about to use it
+		}
 		// The disk may have been deleted meanwhile, or the datastore be down.
-		if d := pick(f.dice, disks...); f.sim.MoveDisk(d.ID, pick(f.dice, datastores...)) == nil {
+		if f.sim.MoveDisk(d.ID, to) == nil {
 			f.count("Storage vMotion", d.Name, d.ID)
 		}
 		pause(f.ctx, f.dice.upTo(100*time.Millisecond))
@@ -277,7 +282,7 @@ func (f fault) moveDisks() {
 }
 
 func (f fault) snapshotVM() {
-	n, name := pick(f.dice, f.nodes[:]...), fmt.Sprint("backup-", f.dice.Uint32())
+	n, name := f.anyNode(), fmt.Sprint("backup-", f.dice.Uint32())
 	if f.sim.SnapshotVM(n.name, name) == nil {
 		f.count("VM snapshot", n.name)
 		f.linger()
@@ -287,13 +292,13 @@ func (f fault) snapshotVM() {
 
 // reconfigureVM is an administrator's work on a node. A disk of theirs takes a slot that a volume has just left.
 func (f fault) reconfigureVM() {
-	n := pick(f.dice, f.nodes[:]...)
+	n := f.anyNode()
 	if f.dice.oneIn(3) {
 		f.reconfigureByTask(n)
 		return
 	}
 	for range 3 {
-		f.plugOrUnplug(n, pick(f.dice, f.ledger.adminDisks...))
+		f.plugOrUnplug(n, pick(f.dice, f.adminDisks...))
 		pause(f.ctx, f.dice.upTo(100*time.Millisecond))
 	}
 }
@@ -320,7 +325,7 @@ func (f fault) reconfigureByTask(n *node) {
 	}
 	defer admin.CloseIdleConnections()
 	for range 3 {
-		if _, err := object.NewVirtualMachine(admin.Client, n.current().vm.Ref).Reconfigure(ctx, types.VirtualMachineConfigSpec{Annotation: "edited"}); err == nil {
+		if _, err := object.NewVirtualMachine(admin.Client, f.sim.VM(n.name).Ref).Reconfigure(ctx, types.VirtualMachineConfigSpec{Annotation: "edited"}); err == nil {
 			f.count("administrator's reconfigure task", n.name)
 		}
 	}
@@ -331,12 +336,14 @@ func (f fault) reconfigureByTask(n *node) {
 // the two minutes for which the driver waits out a lost request.
 func (w *world) passTime(ctx context.Context) {
 	for tick := 1; pause(ctx, time.Second); tick++ {
-		if w.catalogStalls.Load() == 0 {
-			w.sim.CatchUpCatalog()
-		}
-		for _, n := range w.nodes {
-			if w.assume.EmptyReconfigureKeepsVersion && tick%2 == 0 {
-				_ = w.sim.Reconfigure(n.name, types.VirtualMachineConfigSpec{Annotation: "later"}) // unless it is lost just now
+		for _, s := range w.sites {
+			if w.catalogStalls.Load() == 0 {
+				s.sim.CatchUpCatalog()
+			}
+			for _, n := range w.nodes {
+				if w.assume.EmptyReconfigureKeepsVersion && tick%2 == 0 {
+					_ = s.sim.Reconfigure(n.name, types.VirtualMachineConfigSpec{Annotation: "later"}) // unless it is lost or elsewhere just now
+				}
 			}
 		}
 	}

@@ -30,6 +30,7 @@ const (
 	aDatastore
 	someDisks
 	aVM
+	aVCenter
 )
 
 type hangKind struct {
@@ -50,9 +51,16 @@ var hangKinds = []hangKind{
 	{"VM whose tasks hang", aVM, simulator.HoldTask},
 }
 
+// vCenterHangs are for the seeds with two vCenters.
+var vCenterHangs = []hangKind{
+	{"vCenter whose calls hang", aVCenter, simulator.HoldRequest},
+	{"vCenter that fails every call", aVCenter, simulator.SOAPFault},
+}
+
 // hang is the trouble that one seed has until the end of its run.
 type hang struct {
 	hangKind
+	site *site
 	// crowded has more work wait for a datastore than the driver's limits have room for.
 	crowded bool
 	// node has a VM, but no guest.
@@ -78,6 +86,10 @@ func (w *world) chooseHang() {
 		// Without tags, nothing tells a controller which volume the other's task is for. See docs/limitations.md.
 		kinds = slices.DeleteFunc(slices.Clone(kinds), func(k hangKind) bool { return k.FaultKind == simulator.HoldTask && k.on != aVM })
 	}
+	if len(w.sites) > 1 && w.dice.oneIn(3) {
+		kinds = vCenterHangs
+	}
+	w.hang.site = pick(w.dice, w.sites...)
 	w.hang.hangKind, w.hang.begun = pick(w.dice, kinds...), make(chan struct{})
 	w.hang.stormOver = make(chan struct{})
 	w.hang.lasting, w.hang.end = context.WithCancel(w.ctx) //nolint:fatcontext // It is set once, and derives from the context of the world.
@@ -85,9 +97,9 @@ func (w *world) chooseHang() {
 }
 
 func (w *world) addSickNode() {
-	vm, err := w.sim.AddVM(simulator.VMSpec{Name: sickNode, Host: spareHost})
+	vm, err := w.hang.site.sim.AddVM(simulator.VMSpec{Name: sickNode, Host: spareHost})
 	require.NoError(w.t, err)
-	w.hang.node = &boot{node: &node{name: sickNode}, vm: vm, ctx: w.ctx}
+	w.hang.node = &boot{node: &node{name: sickNode, home: w.hang.site}, vm: vm, ctx: w.ctx}
 }
 
 func (h *hang) inForce() bool {
@@ -99,9 +111,12 @@ func (h *hang) inForce() bool {
 	}
 }
 
+// takesDatastore reports whether the victims' volumes are on the sick datastore.
+func (h *hang) takesDatastore() bool { return h.on == aDatastore || h.on == aVCenter }
+
 // silencesDatastore reports that no call which needs an answer from every datastore can succeed now.
 func (h *hang) silencesDatastore() bool {
-	return h.on == aDatastore && h.FaultKind != simulator.HoldTask && h.inForce()
+	return h.takesDatastore() && h.FaultKind != simulator.HoldTask && h.inForce()
 }
 
 // beginHang is given the IDs of the victims' volumes.
@@ -115,6 +130,8 @@ func (f fault) beginHang(volumes []string) {
 	case nothing:
 	case aDatastore:
 		inject(sickDatastore, "")
+	case aVCenter:
+		inject("", "")
 	case aVM:
 		inject("", sickNode)
 	case someDisks:
@@ -131,7 +148,7 @@ func (f fault) beginHang(volumes []string) {
 // beginForeignTasks starts other people's tasks, none of which is on a claim's disk or VM.
 func (f fault) beginForeignTasks() {
 	const onDisk = "vslm.vcenter.VStorageObjectManager."
-	datastore := pick(f.dice, datastores...)
+	datastore := pick(f.dice, f.datastores...)
 	for _, task := range []simulator.ForeignTask{
 		{Reason: simulator.BySystem, DescriptionID: onDisk + "reconcileDatastoreInventory", On: datastore},
 		{User: "backup", DescriptionID: onDisk + "createSnapshot", On: datastore},
@@ -164,7 +181,7 @@ func (w *world) worsenHang() {
 		ctx, cancel := context.WithTimeout(w.ctx, patience)
 		defer cancel()
 		w.must(wait.Poll(ctx, func() error {
-			if n := w.sim.RunningTasks(); n < 2*laneSize {
+			if n := w.hang.site.sim.RunningTasks(); n < 2*laneSize {
 				return fmt.Errorf("only %d tasks run, so the driver's lanes are not full", n)
 			}
 			return nil
@@ -193,6 +210,9 @@ func (w *world) endHang() {
 	w.trace.Print("The hang ends")
 	for _, in := range h.injections {
 		in.Release()
+		if h.on == aVCenter { // perhaps logins or logouts
+			h.site.strandedSessions.Add(int64(in.Hits()))
+		}
 	}
 	for _, end := range h.endForeign {
 		end()

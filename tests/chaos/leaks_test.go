@@ -14,8 +14,12 @@ import (
 	"github.com/vmdk-csi/vmdk-csi/tests/rig/simulator"
 )
 
-// idleGoroutines is what a controller runs while it serves its metrics, besides two for each connection to vCenter.
-const idleGoroutines = 18
+const (
+	// idleGoroutines is what a controller runs while it serves its metrics, besides two for each connection to vCenter.
+	idleGoroutines = 18
+	// goroutinesOfAnother is what a second vCenter adds.
+	goroutinesOfAnother = 6
+)
 
 // checkNothingIsLeft holds promise 6 once every claim has deleted its volumes.
 func (w *world) checkNothingIsLeft() {
@@ -26,8 +30,10 @@ func (w *world) checkNothingIsLeft() {
 		w.eventually(func() error { return w.checkIdle(r) })
 	}
 	w.eventually(func() error {
-		if n := w.sim.RunningTasks(); n > 0 {
-			return fmt.Errorf("%d tasks still run", n)
+		for _, s := range w.sites {
+			if n := s.sim.RunningTasks(); n > 0 {
+				return fmt.Errorf("%d tasks still run in %s", n, s.name)
+			}
 		}
 		return nil
 	})
@@ -41,8 +47,10 @@ func (w *world) checkNothingIsLeft() {
 	for _, r := range w.control.replicas {
 		w.must(r.process.Load().Stop())
 	}
-	if left, stranded := w.sim.Sessions(), w.control.strandedSessions.Load(); int64(left) > stranded {
-		w.fail("%d sessions are left, and kills and lost replies explain %d", left, stranded)
+	for _, s := range w.sites {
+		if left, stranded := s.sim.Sessions(), s.strandedSessions.Load(); int64(left) > stranded {
+			w.fail("%d sessions are left in %s, and kills and lost replies explain %d", left, s.name, stranded)
+		}
 	}
 }
 
@@ -51,7 +59,7 @@ func (w *world) checkIdle(r *replica) error {
 		return fmt.Errorf("%s has not recovered: %w", r.name, err)
 	}
 	running, err := plugin.Metric(w.ctx, r.metrics, "go_goroutines")
-	extra := int64(running) - 2*r.line.open.Load() - idleGoroutines
+	extra := int64(running) - 2*r.openConnections() - idleGoroutines - goroutinesOfAnother*int64(len(w.sites)-1)
 	if err == nil && extra > 0 {
 		return fmt.Errorf("%s runs %d goroutines more than an idle controller", r.name, extra)
 	}
@@ -69,7 +77,7 @@ func (w *world) checkDisks() {
 	}
 	w.ledger.mu.Lock()
 	defer w.ledger.mu.Unlock()
-	for _, d := range w.sim.Disks() {
+	for _, d := range w.truth.Disks() {
 		if _, foreign := w.ledger.foreign[d.ID]; foreign {
 			continue
 		}

@@ -17,9 +17,6 @@ type ledger struct {
 	volumes map[string]*entry
 	// foreign are the disks of an administrator and of another cluster, by ID or path, with the VM that has each.
 	foreign map[string]string
-	// adminDisks come and go on the nodes. othersVolume belongs to another cluster.
-	adminDisks   []string
-	othersVolume string
 }
 
 type entry struct {
@@ -29,22 +26,26 @@ type entry struct {
 	// mustBeOn is the boot that it was last published to, until the unpublish begins.
 	mustBeOn          *boot
 	deleting, deleted bool
+	// copies counts the clones and restores of it that are being made.
+	copies int
 }
 
 func (w *world) addForeignDisks() {
 	l := &w.ledger
 	l.volumes, l.foreign = map[string]*entry{}, map[string]string{}
-	for i := range nodeCount {
-		fcd, err := w.sim.AddDisk(simulator.DiskSpec{Name: fmt.Sprint("admin-", i), SizeMB: 1, KeepAfterDeleteVM: true})
+	for _, s := range w.sites {
+		for i := range len(s.sim.Nodes()) {
+			fcd, err := s.sim.AddDisk(simulator.DiskSpec{Name: fmt.Sprint("admin-", i), SizeMB: 1, KeepAfterDeleteVM: true})
+			require.NoError(w.t, err)
+			plain, err := s.sim.AddVMDK(fmt.Sprintf("admin/%d.vmdk", i), simulator.DiskSpec{SizeMB: 1, KeepAfterDeleteVM: true})
+			require.NoError(w.t, err)
+			s.adminDisks = append(s.adminDisks, fcd.ID, plain.Path)
+			l.foreign[fcd.ID], l.foreign[plain.Path] = "", ""
+		}
+		others, err := s.sim.AddDisk(simulator.DiskSpec{Name: "production", SizeMB: 1, Metadata: map[string]string{"csi.vmdk.dev/cluster-id": "production"}})
 		require.NoError(w.t, err)
-		plain, err := w.sim.AddVMDK(fmt.Sprintf("admin/%d.vmdk", i), simulator.DiskSpec{SizeMB: 1, KeepAfterDeleteVM: true})
-		require.NoError(w.t, err)
-		l.adminDisks = append(l.adminDisks, fcd.ID, plain.Path)
-		l.foreign[fcd.ID], l.foreign[plain.Path] = "", ""
+		s.othersVolume, l.foreign[others.ID] = others.ID, ""
 	}
-	others, err := w.sim.AddDisk(simulator.DiskSpec{Name: "production", SizeMB: 1, Metadata: map[string]string{"csi.vmdk.dev/cluster-id": "production"}})
-	require.NoError(w.t, err)
-	l.othersVolume, l.foreign[others.ID] = others.ID, ""
 }
 
 func (w *world) enter(id, name string) {
@@ -66,7 +67,7 @@ func (w *world) note(id string, change func(*entry)) {
 
 // audit checks promises 1, 2, 3, 5 and 8. Pods check promise 4, and the end of the run promise 6.
 func (w *world) audit() {
-	for _, v := range w.sim.Violations() {
+	for _, v := range w.truth.Violations() {
 		w.fail("vSphere violation: %s", v)
 	}
 	w.ledger.mu.Lock()
@@ -75,7 +76,7 @@ func (w *world) audit() {
 		w.auditVolume(id, e)
 	}
 	for id, vm := range w.ledger.foreign {
-		switch d, exists := w.sim.Disk(id); {
+		switch d, exists := w.disk(id); {
 		case !exists:
 			w.fail("only our disks: %s was deleted", id)
 		case !slices.Equal(d.Holders, slices.DeleteFunc([]string{vm}, func(name string) bool { return name == "" })):
@@ -85,7 +86,7 @@ func (w *world) audit() {
 }
 
 func (w *world) auditVolume(id string, e *entry) {
-	d, exists := w.sim.Disk(id)
+	d, exists := w.disk(id)
 	switch {
 	case !exists && !e.deleting:
 		w.fail("only DeleteVolume deletes: %s (%s) is gone", e.name, id)

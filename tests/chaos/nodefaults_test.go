@@ -1,9 +1,18 @@
 package chaos
 
-import "github.com/vmdk-csi/vmdk-csi/tests/rig/simulator"
+import (
+	"slices"
+
+	"github.com/vmdk-csi/vmdk-csi/tests/rig/simulator"
+)
+
+// anyNode picks a node whose home is the fault's site.
+func (f fault) anyNode() *node {
+	return pick(f.dice, slices.DeleteFunc(slices.Clone(f.nodes), func(n *node) bool { return n.home != f.site })...)
+}
 
 func (f fault) upsetNode() {
-	n := pick(f.dice, f.nodes[:]...)
+	n := f.anyNode()
 	run := pick(f.dice, f.killNodePlugin, f.killNodePlugin, f.powerCycle, f.powerCycle, f.destroyVM,
 		f.killHost, f.isolateHost, f.suspendVM, f.hideVM)
 	n.ailing.Lock()
@@ -33,6 +42,10 @@ func (f fault) powerOn(n *node) {
 }
 
 func (f fault) destroyVM(n *node) {
+	// The proof that a VM is gone needs an answer from every vCenter.
+	if f.hang.on == aVCenter {
+		return
+	}
 	f.count("destroyed VM, and a new one under its name", n.name)
 	f.crash(n, func() error {
 		f.ledger.mu.Lock()

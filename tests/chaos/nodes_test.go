@@ -19,6 +19,11 @@ import (
 // node is a place in the cluster, which a new VM takes when the last one is destroyed.
 type node struct {
 	name, host string
+	home       *site
+	// roams lets it visit another site. The first node of each stays, so that every volume has a node.
+	roams bool
+	// visits is where its last move took it, and is guarded by world.moving.
+	visits *site
 	// ailing is held by the fault that has the node.
 	ailing sync.Mutex
 	latest atomic.Pointer[boot]
@@ -53,15 +58,18 @@ func (b *boot) end() {
 func (w *world) kubeletsDir() string { return filepath.Join(w.memory, "kubelet") }
 
 func (w *world) startNodes() {
-	for i, vm := range w.sim.Nodes() {
-		w.nodes[i] = &node{name: vm.Name, host: vm.Host}
-		w.boot(w.nodes[i])
+	for _, s := range w.claimsSites() {
+		for i, vm := range s.sim.Nodes() {
+			n := &node{name: vm.Name, host: vm.Host, home: s, roams: i > 0 && w.spansSites()}
+			w.boot(n)
+			w.nodes = append(w.nodes, n)
+		}
 	}
 	require.NoError(w.t, context.Cause(w.ctx))
 }
 
 func (w *world) boot(n *node) {
-	b := &boot{node: n, vm: w.sim.VM(n.name)}
+	b := &boot{node: n, vm: n.home.sim.VM(n.name)}
 	b.dir = filepath.Join(w.kubeletsDir(), b.vm.UUID)
 	b.ctx, b.cancel = context.WithCancel(w.ctx)
 	w.startNodePlugin(b)

@@ -27,17 +27,23 @@ type pod struct {
 	name, diskUUID string
 }
 
-// anyBoot is the scheduler. It may pick a node that is lost, as one does for a while.
-func (c *claim) anyBoot() *boot { return pick(c.dice, c.nodes[:]...).current() }
+// bootFor is the scheduler, which keeps to the volume's site. It may pick a node that is lost, as one does for a while.
+func (c *claim) bootFor(v *volume) *boot {
+	for {
+		if n := pick(c.dice, c.nodes...); c.together(v, n) && (!n.roams || !c.victim) || c.failed() {
+			return n.current()
+		}
+	}
+}
 
 // startPod replaces the volume's pod with one on any node, which checks the data and writes anew.
 // It leaves the volume without a pod if that one is deleted early or its node is lost.
 func (c *claim) startPod(v *volume) {
 	c.stopPod(v)
-	p := &pod{boot: c.anyBoot(), name: c.next("pod")}
+	p := &pod{boot: c.bootFor(v), name: c.next("pod")}
 	impatient := c.dice.oneIn(4)
 	v.pod = p
-	if !c.attach(v, p, func(error) bool { return impatient || p.lost() }) {
+	if !c.attach(v, p, func(error) bool { return impatient || p.lost() || !c.together(v, p.node) }) {
 		c.detach(v, p)
 		v.pod = nil
 		return
@@ -137,7 +143,7 @@ func (c *claim) detach(v *volume, p *pod) {
 // publishElsewhere is a second attachment, as when Kubernetes has lost track of the first. The ledger
 // lets it succeed only if the first node has lost power.
 func (c *claim) publishElsewhere(v *volume) {
-	second := &pod{boot: c.anyBoot()}
+	second := &pod{boot: c.bootFor(v)}
 	if v.pod == nil || v.pod.node == second.node {
 		return
 	}

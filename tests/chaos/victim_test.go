@@ -36,7 +36,7 @@ func (w *world) startVictims() []string {
 		c := parent.newVictim(fmt.Sprint(i + 1))
 		ready.Add(1)
 		w.victims.Go(func() {
-			v := c.create(c.victimsVolume(), nil)
+			v := c.create(c.victimsVolume())
 			if v != nil {
 				ids[i] = v.id
 				if i > 1 && c.dice.oneIn(2) {
@@ -73,7 +73,7 @@ func (c *claim) suffer(v *volume, i int) {
 	steps := []func(*volume){
 		c.attachVictim, c.snapshot, c.growVictim, c.modify, c.describe, c.detachVictim,
 		func(v *volume) { c.discard(c.clone(v)) },
-		func(*volume) { c.discard(c.create(c.victimsVolume(), nil)) },
+		func(*volume) { c.discard(c.create(c.victimsVolume())) },
 	}
 	if i < 2 { // An attach or a snapshot meets each kind of hang.
 		steps[i](v)
@@ -85,14 +85,18 @@ func (c *claim) suffer(v *volume, i int) {
 	c.discard(v)
 }
 
-// attachVictim shares a node with the claims, unless a task would hang on it. vSphere runs a VM's tasks one
+// victimsBoot shares a node with the claims, unless a task would hang on it. vSphere runs a VM's tasks one
 // after another, so that node would be sick too.
+func (c *claim) victimsBoot(v *volume) *boot {
+	if c.hang.on == aVM || c.hang.on == aVCenter || c.hang.FaultKind == simulator.HoldTask {
+		return c.hang.node
+	}
+	return c.bootFor(v)
+}
+
 func (c *claim) attachVictim(v *volume) {
 	c.detachVictim(v)
-	p := &pod{boot: c.hang.node}
-	if c.hang.on != aVM && c.hang.FaultKind != simulator.HoldTask {
-		p.boot = c.anyBoot()
-	}
+	p := &pod{boot: c.victimsBoot(v)}
 	if v.pod = p; !c.attach(v, p, func(error) bool { return p.lost() }) {
 		c.detachVictim(v)
 	}
@@ -125,12 +129,12 @@ func (c *claim) joinCrowd(i int) {
 	if holdsTasks && i%2 == 0 {
 		c.victims.Go(func() {
 			if c.await(cue) {
-				c.discard(c.create(v, nil))
+				c.discard(c.create(v))
 			}
 		})
 		return
 	}
-	if c.addStatic(v, sickDatastore) == nil {
+	if c.addStatic(v, c.hang.site, sickDatastore) == nil {
 		return
 	}
 	c.victims.Go(func() {
@@ -141,7 +145,7 @@ func (c *claim) joinCrowd(i int) {
 				return c.getVolume(ctx, api, v)
 			})
 		default:
-			c.detach(v, &pod{boot: c.anyBoot()})
+			c.detach(v, &pod{boot: c.victimsBoot(v)})
 		}
 		c.discard(v)
 	})

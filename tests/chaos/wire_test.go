@@ -30,10 +30,10 @@ func (l *line) uncountAll() {
 	}
 }
 
-func newSwitchboard(lines int) (*switchboard, error) {
+func newSwitchboard(ip net.IP, lines int) (*switchboard, error) {
 	s := &switchboard{accepted: make(chan net.Conn), closed: make(chan struct{})}
 	for range lines + 1 {
-		listener, err := net.Listen("tcp", "127.0.0.1:0")
+		listener, err := net.ListenTCP("tcp", &net.TCPAddr{IP: ip})
 		if err != nil {
 			return nil, err
 		}

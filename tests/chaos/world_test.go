@@ -8,7 +8,6 @@ import (
 	"os"
 	"path/filepath"
 	"reflect"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -22,22 +21,16 @@ import (
 )
 
 const (
-	nodeCount  = 3
 	claimCount = 6
 	faultCount = 40
 	// patience is reached only by a run that is stuck. It outlasts the driver's longest wait, of two minutes.
 	patience  = 3 * time.Minute
 	spareHost = "spare-host"
-	// datastoreCluster has the datastores that never hang.
-	datastoreCluster = "healthy"
 )
 
-var (
-	datastores = []string{"shared-1", "shared-2"}
-	policies   = []string{"gold", "silver"}
-)
+var policies = []string{"gold", "silver"}
 
-// world is one seed's vCenter, cluster and workload.
+// world is one seed's vCenters, cluster and workload.
 type world struct {
 	t      *testing.T
 	seed   uint64
@@ -57,10 +50,13 @@ type world struct {
 	// progress has a token for each call that succeeded, and paces the faults.
 	progress chan struct{}
 
-	sim     *simulator.Sim
+	sites []*site
+	truth *simulator.Group
+	// moving is held for reading by a look at all sites, which could otherwise miss what moves between them.
+	moving  sync.RWMutex
 	assume  simulator.Assumptions
 	ledger  ledger
-	nodes   [nodeCount]*node
+	nodes   []*node
 	control control
 
 	hang    hang
@@ -75,29 +71,9 @@ func newWorld(t *testing.T, seed uint64, binary string, total *tally) *world {
 	w.ctx, w.cancel = context.WithCancelCause(t.Context())
 	w.makeDirs()
 	w.assume = w.chooseAssumptions()
+	w.chooseSites()
 	w.chooseHang()
-
-	options := simulator.Options{
-		Dir: filepath.Join(w.memory, "vcenter"), Listener: w.control.listen(t), Nodes: nodeCount, GuestDisks: true, Assumptions: w.assume,
-		APIVersion:  pick(w.dice, simulator.VSphere7, simulator.VSphere8),
-		TaskLatency: w.dice.upTo(40 * time.Millisecond), RTT: w.dice.upTo(4 * time.Millisecond),
-	}
-	for i := range nodeCount {
-		options.Hosts = append(options.Hosts, simulator.HostSpec{Name: fmt.Sprint("host-", i+1)})
-	}
-	options.Hosts = append(options.Hosts, simulator.HostSpec{Name: spareHost})
-	for _, name := range datastores {
-		options.Datastores = append(options.Datastores, simulator.DatastoreSpec{Name: name, Cluster: datastoreCluster})
-	}
-	all := datastores
-	if w.hang.on == aDatastore {
-		options.Datastores, all = append(options.Datastores, simulator.DatastoreSpec{Name: sickDatastore}), append(slices.Clone(all), sickDatastore)
-	}
-	for _, name := range policies {
-		options.Policies = append(options.Policies, simulator.PolicySpec{Name: name, Datastores: all})
-	}
-	w.trace.Printf("vSphere %s, tasks of %s, %+v", options.APIVersion, options.TaskLatency, w.assume)
-	w.sim = simulator.New(t, options)
+	w.startSites()
 	t.Cleanup(w.stopProcesses)
 	w.addForeignDisks()
 	w.startNodes()
@@ -203,6 +179,9 @@ func (w *world) run() {
 
 func (w *world) stopProcesses() {
 	for _, r := range w.control.replicas {
+		if r == nil {
+			continue
+		}
 		if p := r.process.Load(); p != nil {
 			if w.t.Failed() {
 				p.DumpGoroutines()
@@ -211,8 +190,6 @@ func (w *world) stopProcesses() {
 		}
 	}
 	for _, n := range w.nodes {
-		if n != nil {
-			n.current().end()
-		}
+		n.current().end()
 	}
 }

@@ -114,7 +114,7 @@ func (c *Cluster) requireKept(writers ...Report) {
 		pod, err := c.Client.CoreV1().Pods(c.Namespace).Get(c.Context(), writer.Pod, metav1.GetOptions{})
 		require.NoError(c.T, err)
 		require.EqualValues(c.T, writer.PodUID, pod.UID)
-		require.Contains(c.T, c.Sim.VM(writer.Node).DiskIDs(), c.PV(writer.Claim).Spec.CSI.VolumeHandle)
+		require.Contains(c.T, c.VCenters.VM(writer.Node).DiskIDs(), c.PV(writer.Claim).Spec.CSI.VolumeHandle)
 	}
 }
 

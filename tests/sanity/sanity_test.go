@@ -4,6 +4,9 @@ package sanity
 
 import (
 	"context"
+	"flag"
+	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -16,13 +19,17 @@ import (
 	"github.com/onsi/ginkgo/v2"
 	"github.com/onsi/ginkgo/v2/types"
 	"github.com/onsi/gomega"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
+	"github.com/vmdk-csi/vmdk-csi/internal/fleet"
 	"github.com/vmdk-csi/vmdk-csi/pkg/config"
 	"github.com/vmdk-csi/vmdk-csi/pkg/controller"
 	"github.com/vmdk-csi/vmdk-csi/pkg/driver"
 	"github.com/vmdk-csi/vmdk-csi/pkg/node"
 	"github.com/vmdk-csi/vmdk-csi/pkg/vsphere"
 	"github.com/vmdk-csi/vmdk-csi/tests/rig/asroot"
+	"github.com/vmdk-csi/vmdk-csi/tests/rig/child"
 	"github.com/vmdk-csi/vmdk-csi/tests/rig/simulator"
 )
 
@@ -34,13 +41,29 @@ var notAdvertised = []string{
 	"NodeGetStorageHealth not supported",
 }
 
+var twoVCenters = flag.Bool("two-vcenters", false, "run TestSanity over two vCenters")
+
+// Ginkgo runs one spec at a time, so this runs beside TestSanity in a process of its own.
+func TestSanityOverTwoVCenters(t *testing.T) {
+	asroot.Require(t)
+	t.Parallel()
+	out, err := child.Output(exec.CommandContext(t.Context(), os.Args[0], "-test.run=^TestSanity$", "-two-vcenters"))
+	require.NoError(t, err, out)
+	require.Regexp(t, `SUCCESS! -- [1-9]\d* Passed`, out)
+}
+
 // Ginkgo runs once in a process, so each variant is a container of the one suite.
 func TestSanity(t *testing.T) {
 	asroot.Require(t)
-	for _, v := range []struct {
+	t.Parallel()
+	variants := []struct {
 		access string
 		method vsphere.AttachMethod
-	}{{"mount", vsphere.AttachBatch}, {"block", vsphere.AttachBatch}, {"mount", vsphere.AttachSingle}} {
+	}{{"mount", vsphere.AttachBatch}, {"block", vsphere.AttachBatch}, {"mount", vsphere.AttachSingle}}
+	if *twoVCenters {
+		variants = variants[:1]
+	}
+	for _, v := range variants {
 		cfg := startDriver(t, v.method)
 		cfg.TestVolumeAccessType = v.access
 		ginkgo.Describe(v.access+" volumes, "+string(v.method)+" attach:", func() {
@@ -61,12 +84,26 @@ func TestSanity(t *testing.T) {
 	ginkgo.RunSpecs(t, "csi-sanity", suite, reporter)
 }
 
-func startDriver(t *testing.T, method vsphere.AttachMethod) sanity.TestConfig {
-	sim := simulator.New(t, simulator.Options{
+// startVCenters returns the vCenter that has the node. With two, it is the second. The first has the same
+// names and references, and volumes of this cluster, which the lists must page through.
+func startVCenters(t *testing.T) (*simulator.Group, *simulator.Sim) {
+	o := simulator.Options{
 		Nodes: 1, GuestDisks: true,
 		Policies: []simulator.PolicySpec{{Name: "gold", Datastores: []string{simulator.DefaultDatastore}}},
-	})
-	settings, err := config.Load(sim.ConfigFile())
+	}
+	each := []simulator.Options{o}
+	if *twoVCenters {
+		each = append(each, o)
+		each[0].Disks, each[0].DiskMetadata = 3, map[string]string{"csi.vmdk.dev/cluster-id": simulator.DefaultClusterID}
+	}
+	g := simulator.NewGroup(t, each...)
+	return g, g.Sims[len(each)-1]
+}
+
+func startDriver(t *testing.T, method vsphere.AttachMethod) sanity.TestConfig {
+	vCenters, sim := startVCenters(t)
+	before := vCenters.Disks()
+	settings, err := config.LoadAll(vCenters.ConfigFile())
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -74,7 +111,7 @@ func startDriver(t *testing.T, method vsphere.AttachMethod) sanity.TestConfig {
 	if err != nil {
 		t.Fatal(err)
 	}
-	vc := vsphere.New(settings, vsphere.Options{AttachMethod: method})
+	vc := fleet.New(settings, vsphere.Options{AttachMethod: method})
 
 	dir := t.TempDir()
 	cfg := sanity.NewTestConfig()
@@ -82,6 +119,9 @@ func startDriver(t *testing.T, method vsphere.AttachMethod) sanity.TestConfig {
 	cfg.TargetPath, cfg.StagingPath = filepath.Join(dir, "target"), filepath.Join(dir, "staging")
 	cfg.TestVolumeSize, cfg.TestNodeVolumeAttachLimit = 64<<20, true
 	cfg.TestVolumeMutableParameters = map[string]string{"storagepolicyname": "gold"}
+	if *twoVCenters {
+		cfg.TestVolumeParameters = map[string]string{"datastoreurl": sim.Datastore(simulator.DefaultDatastore).URL}
+	}
 
 	ctx, cancel := context.WithCancel(context.Background())
 	var running sync.WaitGroup
@@ -95,9 +135,7 @@ func startDriver(t *testing.T, method vsphere.AttachMethod) sanity.TestConfig {
 		}
 	})
 	t.Cleanup(func() {
-		if disks := sim.Disks(); len(disks) > 0 {
-			t.Errorf("the suite deleted its volumes, yet %d disks are left", len(disks))
-		}
+		assert.Equal(t, before, vCenters.Disks(), "the suite deleted its volumes, and no others")
 		cancel()
 		running.Wait()
 		dropMounts(t, dir)
