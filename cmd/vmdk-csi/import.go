@@ -30,6 +30,7 @@ Exit codes: 0 all were imported, 1 an import failed and can be tried again, 2 a 
 	flags.StringVar(&o.Claim, "pvc", "", "claim to print, as NAMESPACE/NAME (default: the disk's last, else its name in the namespace default)")
 	flags.StringVar(&o.StorageClass, "storage-class", "", "StorageClass of the objects; growth needs one that allows it")
 	flags.StringVar(&o.FSType, "fs-type", "", "file system on the disk: ext4 (default), ext3 or xfs")
+	flags.StringVar(&o.VCenter, "vcenter", "", "host of the vCenter that has the disks, if several have the path or another cannot be asked")
 	flags.BoolVar(&o.Block, "block", false, "print a raw block volume")
 	cmd.RunE = f.runs(func(cmd *cobra.Command, in *admin.Installation, args []string) error {
 		o.Sources = args

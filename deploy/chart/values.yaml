@@ -16,7 +16,8 @@ image:
 imagePullSecrets: []
 
 config:
-  # The Secret that holds the vSphere configuration. All its keys appear under /etc/vmdk-csi, so it can hold a CA file too.
+  # The Secret that holds the vSphere configuration. All its keys appear under /etc/vmdk-csi, so it can hold CA files too.
+  # The file may name several vCenters.
   existingSecret: vmdk-csi-config
   key: csi-vsphere.conf
   # The file itself (--set-file config.content=FILE). The chart then makes a Secret of its own.
@@ -46,6 +47,7 @@ leaderElection:
 topology:
   # The Node labels that define zones, such as topology.kubernetes.io/zone.
   # With topology-categories in the configuration file, list topology.csi.vmware.com/<category> for each.
+  # With zone and region, list failure-domain.beta.kubernetes.io/zone and /region, or the labels under [TopologyCategory].
   keys: []
   # Tell the scheduler each zone's free space. Needs keys.
   storageCapacity: false

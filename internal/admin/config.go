@@ -11,7 +11,10 @@ import (
 	"slices"
 	"strings"
 
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
 
 	"github.com/vmdk-csi/vmdk-csi/internal/cluster"
 	"github.com/vmdk-csi/vmdk-csi/pkg/config"
@@ -26,7 +29,7 @@ func (in *Installation) LoadConfig(ctx context.Context) (cfg *config.Config, sou
 	switch {
 	case in.ConfigFile != "" || (in.Secret == "" && runsInControllerPod):
 		source = cmp.Or(in.ConfigFile, inPod)
-		cfg, err = config.Load(source)
+		cfg, err = config.LoadAll(source)
 	case in.Kube == nil:
 		return nil, "", errors.New("there is no kubeconfig by which to read the vSphere configuration from the cluster; give --config FILE or --kubeconfig FILE")
 	default:
@@ -35,7 +38,7 @@ func (in *Installation) LoadConfig(ctx context.Context) (cfg *config.Config, sou
 		cfg, err = in.readSecret(ctx, secret, path.Base(inPod))
 	}
 	if err == nil {
-		err = cluster.CompleteID(ctx, in.Kube, cfg, source)
+		err = cluster.CompleteID(ctx, in.Kube, in.DriverName, cfg, source)
 	}
 	return cfg, source, err
 }
@@ -57,20 +60,65 @@ func (in *Installation) readSecret(ctx context.Context, fullName, key string) (*
 		}
 		key = files[0]
 	}
-	cfg, err := config.Parse(fullName+"/"+key, secret.Data[key])
+	cfg, err := in.parseAsController(ctx, fullName+"/"+key, secret.Data[key])
 	if err != nil {
 		return nil, err
 	}
-	// ca-file is a path in the controller's pod. If the Secret holds that file, a temporary copy stands in for it here.
-	if ca, ok := secret.Data[path.Base(cfg.VCenter.CAFile)]; ok {
-		file, err := os.CreateTemp("", "vmdk-csi-ca-*.pem")
-		if err != nil {
-			return nil, err
-		}
-		in.Close()
-		in.caFile, cfg.VCenter.CAFile = file.Name(), file.Name()
-		_, err = file.Write(ca)
-		return cfg, errors.Join(err, file.Close())
+	err = in.copyCA(&cfg.VCenter, secret.Data)
+	for i := range cfg.Several {
+		err = errors.Join(err, in.copyCA(&cfg.Several[i], secret.Data))
 	}
-	return cfg, nil
+	return cfg, err
+}
+
+// parseAsController takes the variables from the installed controller's pod, where there is one. Those of the user's shell
+// may be meant for another tool, such as Terraform.
+func (in *Installation) parseAsController(ctx context.Context, source string, data []byte) (*config.Config, error) {
+	if in.ControllerFlags == nil {
+		return config.ParseAll(source, data)
+	}
+	var unread error
+	cfg, err := config.ParseAllIn(source, data, func(name string) string {
+		value, err := in.controllerVariable(ctx, name)
+		unread = cmp.Or(unread, err)
+		return value
+	})
+	return cfg, cmp.Or(unread, err)
+}
+
+func (in *Installation) controllerVariable(ctx context.Context, name string) (string, error) {
+	at := slices.IndexFunc(in.controllerEnv, func(v corev1.EnvVar) bool { return v.Name == name })
+	if at < 0 {
+		return "", nil
+	}
+	from := in.controllerEnv[at].ValueFrom
+	switch {
+	case from == nil:
+		return in.controllerEnv[at].Value, nil
+	case from.SecretKeyRef == nil:
+		return "", fmt.Errorf("the controller's variable %s is neither a value nor a Secret's key; run this in its pod, or set the variable and give --config FILE", name)
+	}
+	secret, err := in.Kube.CoreV1().Secrets(in.Namespace).Get(ctx, from.SecretKeyRef.Name, metav1.GetOptions{})
+	switch {
+	case apierrors.IsNotFound(err) && ptr.Deref(from.SecretKeyRef.Optional, false):
+		return "", nil
+	case err != nil:
+		return "", fmt.Errorf("reading the controller's variable %s from Secret %s/%s: %w; run this in its pod", name, in.Namespace, from.SecretKeyRef.Name, err)
+	}
+	return string(secret.Data[from.SecretKeyRef.Key]), nil
+}
+
+// copyCA makes a temporary copy of a ca-file that the Secret holds, since its path is one in the controller's pod.
+func (in *Installation) copyCA(v *config.VCenter, files map[string][]byte) error {
+	ca, ok := files[path.Base(v.CAFile)]
+	if !ok {
+		return nil
+	}
+	file, err := os.CreateTemp("", "vmdk-csi-ca-*.pem")
+	if err != nil {
+		return err
+	}
+	in.caFiles, v.CAFile = append(in.caFiles, file.Name()), file.Name()
+	_, err = file.Write(ca)
+	return errors.Join(err, file.Close())
 }

@@ -2,14 +2,15 @@ package admin
 
 import (
 	"context"
+	"sync"
 
 	"github.com/vmdk-csi/vmdk-csi/pkg/config"
 	"github.com/vmdk-csi/vmdk-csi/pkg/vsphere"
 )
 
-// Connect tries one login. The session lasts until logout is called, also after ctx has ended, so that an
-// interrupted command can still clean up.
-func Connect(ctx context.Context, cfg *config.Config, o vsphere.Options) (_ *vsphere.Client, logout func(), _ error) {
+// Connect tries one login, for a configuration with one vCenter. The session lasts until it is closed, also after
+// ctx has ended, so that an interrupted command can still clean up.
+func Connect(ctx context.Context, cfg *config.Config, o vsphere.Options) VCenter {
 	vc := vsphere.New(cfg, o)
 	session, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	done := make(chan struct{})
@@ -17,23 +18,37 @@ func Connect(ctx context.Context, cfg *config.Config, o vsphere.Options) (_ *vsp
 		defer close(done)
 		vc.Run(session)
 	}()
-	logout = func() {
+	logout := func() {
 		cancel()
 		<-done
 	}
 	if err := vc.WaitConnected(ctx); err != nil {
 		logout()
-		return nil, nil, err
+		return VCenter{Host: cfg.VCenter.Host, Err: err}
 	}
-	return vc, logout, nil
+	return VCenter{Host: cfg.VCenter.Host, Client: vc, logout: logout}
 }
 
-// Open loads the configuration, and connects to its vCenter.
-func (in *Installation) Open(ctx context.Context) (_ *vsphere.Client, logout func(), _ error) {
+// Open loads the configuration, and connects to its vCenters. It fails only if none logs in. The caller closes the result.
+func (in *Installation) Open(ctx context.Context) (_ VCenters, clusterID string, _ error) {
 	cfg, _, err := in.LoadConfig(ctx)
 	if err != nil {
-		return nil, nil, err
+		return nil, "", err
 	}
-	in.Say("Connecting to vCenter %s as cluster-id %q", cfg.VCenter.Host, cfg.ClusterID)
-	return Connect(ctx, cfg, vsphere.Options{})
+	each := cfg.Each()
+	all := make(VCenters, len(each))
+	var group sync.WaitGroup
+	for i, own := range each {
+		in.Say("Connecting to vCenter %s as cluster-id %q", own.VCenter.Host, cfg.ClusterID)
+		group.Go(func() { all[i] = Connect(ctx, own, vsphere.Options{}) })
+	}
+	group.Wait()
+	down := Ask(all, func(VCenter) (struct{}, error) { return struct{}{}, nil }).Err()
+	if len(all.Connected()) == 0 {
+		return nil, "", down
+	}
+	if down != nil {
+		in.Say("%v", down)
+	}
+	return all, cfg.ClusterID, nil
 }

@@ -1,4 +1,4 @@
-// Package admin finds the installed driver, its configuration and its vCenter, for the administrator's commands.
+// Package admin finds the installed driver, its configuration and its vCenters, for the administrator's commands.
 //
 // Each command has a package below this one: doctor, selftest, volumes and importer. They share three more:
 // survey reads Kubernetes and vCenter into plain values, report holds findings, and text formats for a terminal.
@@ -52,8 +52,9 @@ type Installation struct {
 	ControllerFlags map[string]string
 	// mountedSecret names the Secret that holds the installed controller's configuration file.
 	mountedSecret string
-	// caFile is a temporary copy of the CA in the Secret.
-	caFile string
+	controllerEnv []corev1.EnvVar
+	// caFiles are temporary copies of the CAs in the Secret.
+	caFiles []string
 }
 
 // Find reads the installed controller's flags. It succeeds without a controller or a cluster, since the
@@ -62,33 +63,33 @@ func Find(ctx context.Context, o Options) *Installation {
 	in := &Installation{Options: o}
 	if o.Kube != nil {
 		if pods, err := o.Kube.CoreV1().Pods(o.Namespace).List(ctx, metav1.ListOptions{LabelSelector: "app.kubernetes.io/component=controller"}); err == nil {
-			in.ControllerFlags, in.mountedSecret = readController(pods.Items, o.DriverName)
+			in.readController(pods.Items)
 		}
 	}
 	in.DriverName = cmp.Or(o.DriverName, in.ControllerFlags["driver-name"], driver.DefaultName)
 	return in
 }
 
-// Close removes the installation's temporary file.
+// Close removes the installation's temporary files.
 func (in *Installation) Close() {
-	if in.caFile != "" {
-		_ = os.Remove(in.caFile)
+	for _, file := range in.caFiles {
+		_ = os.Remove(file)
 	}
 }
 
-// readController returns the controller's flags and the name of its Secret. It reads the newest pod, because
+// readController notes the controller's flags, its variables and the name of its Secret. It reads the newest pod, because
 // when a rollout is stuck, that pod has the settings that the administrator is trying to apply.
-func readController(pods []corev1.Pod, driverName string) (flags map[string]string, secret string) {
+func (in *Installation) readController(pods []corev1.Pod) {
 	slices.SortFunc(pods, func(a, b corev1.Pod) int { return b.CreationTimestamp.Compare(a.CreationTimestamp.Time) })
 	for _, pod := range pods {
 		for _, container := range pod.Spec.Containers {
 			flags := controllerFlags(container.Args)
-			if flags["config"] != "" && (driverName == "" || driverName == cmp.Or(flags["driver-name"], driver.DefaultName)) {
-				return flags, secretAt(pod, container, path.Dir(flags["config"]))
+			if flags["config"] != "" && (in.DriverName == "" || in.DriverName == cmp.Or(flags["driver-name"], driver.DefaultName)) {
+				in.ControllerFlags, in.controllerEnv, in.mountedSecret = flags, container.Env, secretAt(pod, container, path.Dir(flags["config"]))
+				return
 			}
 		}
 	}
-	return nil, ""
 }
 
 // controllerFlags returns a container's flags by name, or nil unless it runs `vmdk-csi controller`.

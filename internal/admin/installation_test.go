@@ -30,7 +30,8 @@ func TestTheNewestControllerWithTheDriversNameIsRead(t *testing.T) {
 	}
 	pods := []corev1.Pod{pod(1, "--config=/old"), pod(3, "--config=/other --driver-name=other"), pod(2, "--config=/new")}
 	for driverName, want := range map[string]string{"": "/other", "other": "/other", "csi.vmdk.dev": "/new", "absent": ""} {
-		flags, _ := readController(pods, driverName)
-		assert.Equal(t, want, flags["config"], driverName)
+		in := Installation{Options: Options{DriverName: driverName}}
+		in.readController(pods)
+		assert.Equal(t, want, in.ControllerFlags["config"], driverName)
 	}
 }

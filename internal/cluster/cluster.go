@@ -4,36 +4,14 @@
 package cluster
 
 import (
-	"context"
-	"fmt"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/client-go/informers"
-	"k8s.io/client-go/kubernetes"
 
 	"github.com/vmdk-csi/vmdk-csi/internal/handle"
-	"github.com/vmdk-csi/vmdk-csi/pkg/config"
 )
-
-// CompleteID fills in a cluster-id that the configuration from source leaves out. It takes the UID
-// of the kube-system namespace, which lasts as long as the cluster does. kube may be nil.
-func CompleteID(ctx context.Context, kube kubernetes.Interface, cfg *config.Config, source string) error {
-	if cfg.ClusterID != "" {
-		return nil
-	}
-	if kube == nil {
-		return fmt.Errorf("%s: cluster-id in [Global] is required without Kubernetes", source)
-	}
-	namespace, err := kube.CoreV1().Namespaces().Get(ctx, metav1.NamespaceSystem, metav1.GetOptions{})
-	if err != nil {
-		return fmt.Errorf("the configuration file has no cluster-id, and the stand-in for it cannot be read: %w", err)
-	}
-	cfg.ClusterID = string(namespace.UID)
-	return nil
-}
 
 // NodeIDs returns a function that lists the IDs under which the driver's node plugins have
 // registered. The caller starts the factory afterwards.

@@ -27,11 +27,14 @@ type Config struct {
 	// VCenter is the file's only vCenter. It is zero if the file has Several.
 	VCenter VCenter
 	// Several is empty unless the file names more than one vCenter. No two have the same Host. Use Each.
-	Several            []VCenter
+	Several []VCenter
+	// TopologyCategories are the tag categories that make up a zone: those of topology-categories, or of region and zone.
 	TopologyCategories []string
 	Snapshots          SnapshotLimits
 	// Warnings are for the caller to show. Each names the file and, where there is one, the line.
 	Warnings []string
+
+	labels map[string]string // by category, where zone and region name them
 }
 
 // Each returns one Config for each vCenter, in the order of the file. They are shallow copies.
@@ -84,19 +87,23 @@ func (l SnapshotLimits) For(datastoreType string) int {
 }
 
 // Load reads and validates the file at path, which must name one vCenter.
+// The variables VSPHERE_USER and VSPHERE_PASSWORD replace the user and the password of [Global].
 func Load(path string) (*Config, error) { return load(path, Parse) }
 
 // LoadAll is Load for a file with any number of vCenters.
 func LoadAll(path string) (*Config, error) { return load(path, ParseAll) }
 
-// Parse validates the content of a file, which must name one vCenter. The path is only for messages.
+// Parse is Load for the content of a file. The path is only for messages.
 func Parse(path string, data []byte) (*Config, error) {
-	return (&reader{path: path, onlyOne: true}).parse(data)
+	return (&reader{path: path, getenv: os.Getenv, onlyOne: true}).parse(data)
 }
 
 // ParseAll is Parse for a file with any number of vCenters.
-func ParseAll(path string, data []byte) (*Config, error) {
-	return (&reader{path: path}).parse(data)
+func ParseAll(path string, data []byte) (*Config, error) { return ParseAllIn(path, data, os.Getenv) }
+
+// ParseAllIn is ParseAll in the environment of another process.
+func ParseAllIn(path string, data []byte, getenv func(name string) string) (*Config, error) {
+	return (&reader{path: path, getenv: getenv}).parse(data)
 }
 
 type parser func(path string, data []byte) (*Config, error)

@@ -178,7 +178,7 @@ func TestWarningsNameTheLineButNoPassword(t *testing.T) {
 	for text, want := range map[string]string{
 		clean + "datacentres = x":                   `:8: unknown key "datacentres"`,
 		clean + "[Workspace]\nserver = x\nfolder=y": ":8: section [workspace] is ignored",
-		clean + "[Labels]\nzone = k8s-zone":         ":9: zone is ignored; list the tag categories in topology-categories",
+		clean + "[Labels]\nzone = k8s-zone":         ":9: zone is ignored; give both zone and region",
 		clean + "password = other":                  ":8: password replaces the value on line 6",
 		clean + "hunter2":                           ":8: an unknown key",
 		edited(`"hunter2"`, "wrapped\nhunter2=x"):   ":7: an unknown key",

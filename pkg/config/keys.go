@@ -10,6 +10,7 @@ const (
 	sectionGlobal   = "global"
 	sectionVCenter  = "virtualcenter"
 	sectionLabels   = "labels"
+	sectionCategory = "topologycategory"
 	sectionSnapshot = "snapshot"
 
 	keySnapshotsGlobal = "global-max-snapshots-per-block-volume"
@@ -22,7 +23,8 @@ var connectionKeys = []string{"user", "password", "port", "datacenters", "datast
 var usedKeys = map[string][]string{
 	sectionGlobal:   append([]string{"cluster-id", "vcenterip"}, connectionKeys...),
 	sectionVCenter:  connectionKeys,
-	sectionLabels:   {"topology-categories"},
+	sectionLabels:   {"topology-categories", "zone", "region"},
+	sectionCategory: {"label"},
 	sectionSnapshot: {keySnapshotsGlobal, keySnapshotsVSAN, keySnapshotsVVol},
 }
 
@@ -50,7 +52,10 @@ var (
 type scope struct{ name, subject string }
 
 func (s section) scope() scope {
-	if s.name == sectionVCenter {
+	switch s.name {
+	case sectionCategory:
+		return scope{s.name, s.label}
+	case sectionVCenter:
 		host, _, _ := splitAddress(s.label) // addresses reports a bad one
 		return scope{s.name, host}
 	}
@@ -69,14 +74,14 @@ func (r *reader) parse(data []byte) (*Config, error) {
 	vCenters := r.vCenters(sections, found)
 	snapshot := found[scope{name: sectionSnapshot}]
 	c := &Config{
-		ClusterID:          r.clusterID(found[scope{name: sectionGlobal}]["cluster-id"]),
-		TopologyCategories: r.categories(found[scope{name: sectionLabels}]["topology-categories"]),
+		ClusterID: r.clusterID(found[scope{name: sectionGlobal}]["cluster-id"]),
 		Snapshots: SnapshotLimits{
 			Global: r.number(snapshot[keySnapshotsGlobal], 0, maxSnapshots),
 			VSAN:   r.number(snapshot[keySnapshotsVSAN], 0, maxSnapshots),
 			VVol:   r.number(snapshot[keySnapshotsVVol], 0, maxSnapshots),
 		},
 	}
+	c.TopologyCategories, c.labels = r.topology(sections, found)
 	if len(vCenters) == 1 {
 		c.VCenter = vCenters[0]
 	} else {
@@ -96,7 +101,7 @@ func (r *reader) collect(sections []section) map[scope]settings {
 		keys, known := usedKeys[s.name]
 		if !known {
 			if !slices.Contains(tuningSections, s.name) {
-				r.warn(s.position, "section [%s] is ignored; the known ones are Global, VirtualCenter, Labels and Snapshot", s.name)
+				r.warn(s.position, "section [%s] is ignored; the known ones are Global, VirtualCenter, Labels, TopologyCategory and Snapshot", s.name)
 			}
 			continue
 		}
@@ -109,8 +114,6 @@ func (r *reader) collect(sections []section) map[scope]settings {
 			switch {
 			case slices.Contains(keys, e.key):
 				r.keep(found[in], e)
-			case s.name == sectionLabels && (e.key == "zone" || e.key == "region"):
-				r.warn(e.position, "%s is ignored; list the tag categories in topology-categories", e.key)
 			case !slices.Contains(tuningKeys, e.key):
 				r.warn(e.position, "%s is ignored; this section takes %s", describeUnknown(e, previous), strings.Join(keys, ", "))
 			}

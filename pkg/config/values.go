@@ -24,6 +24,7 @@ const (
 // An absent entry converts to the zero value.
 type reader struct {
 	path     string
+	getenv   func(name string) string
 	onlyOne  bool // a second vCenter is an error
 	err      error
 	warnings []string
@@ -111,7 +112,7 @@ func (r *reader) flag(e entry) bool {
 func (r *reader) clusterID(e entry) string {
 	id := r.text(e)
 	if id == "" {
-		r.warnings = append(r.warnings, r.path+": [Global] has no cluster-id; set one that no other cluster on this vCenter uses")
+		r.warnings = append(r.warnings, r.path+": [Global] has no cluster-id; set the one that this cluster's disks have or, if it has none yet, one that no other cluster uses")
 	}
 	if len(id) > maxClusterID {
 		r.fail(e.position, "cluster-id is longer than %d bytes", maxClusterID)

@@ -18,7 +18,7 @@ type address struct {
 
 // vCenters returns the vCenters in the order of the file. What a section lacks or leaves empty comes from [Global].
 func (r *reader) vCenters(sections []section, found map[scope]settings) []VCenter {
-	global := found[scope{name: sectionGlobal}]
+	global := r.withEnvironment(found[scope{name: sectionGlobal}])
 	var all []VCenter
 	for _, at := range r.addresses(sections, global["vcenterip"]) {
 		s := settings{}
@@ -48,10 +48,10 @@ func (r *reader) vCenter(at address, s settings) VCenter {
 		v.Thumbprint = r.thumbprint(s["thumbprint"])
 	}
 	if v.User == "" {
-		r.fail(at.position, `vCenter %s has no user; add user = "name@vsphere.local" under its section`, at.host)
+		r.fail(at.position, `vCenter %s has no user; add user = "name@vsphere.local" under its section, or set VSPHERE_USER`, at.host)
 	}
 	if v.Password == "" {
-		r.fail(at.position, `vCenter %s has no password; add password = "..." under its section`, at.host)
+		r.fail(at.position, `vCenter %s has no password; add password = "..." under its section, or set VSPHERE_PASSWORD`, at.host)
 	}
 	return v
 }

@@ -86,7 +86,7 @@ func (z nodeZones) wanted(r *csi.TopologyRequirement) []vsphere.Zone {
 
 // matching returns the nodes that have these segments, which need not be all of theirs.
 func (z nodeZones) matching(segments map[string]string) vsphere.Zone {
-	zone, selector := vsphere.Zone{Name: labels.Set(segments).String()}, labels.SelectorFromValidatedSet(segments)
+	zone, selector := vsphere.Zone{Name: labels.Set(segments).String(), Values: slices.Sorted(maps.Values(segments))}, labels.SelectorFromValidatedSet(segments)
 	for _, id := range slices.Sorted(maps.Keys(z)) {
 		if selector.Matches(labels.Set(z[id])) {
 			zone.Nodes = append(zone.Nodes, id)
@@ -134,7 +134,25 @@ func (z nodeZones) topologyOf(volume vsphere.Volume, wanted []vsphere.Zone) ([]*
 			topology = append(topology, found[name])
 		}
 	}
-	return topology, nil
+	return z.preferring(volume, topology, wanted), nil
+}
+
+// preferring keeps a volume to the zones that prefer its datastore, if one of those was asked for. On a cluster that is
+// stretched over two sites, its pods then stay at the site that has its data.
+func (z nodeZones) preferring(volume vsphere.Volume, reaching []*csi.Topology, wanted []vsphere.Zone) []*csi.Topology {
+	prefers := func(segments map[string]string) bool {
+		return slices.ContainsFunc(slices.Collect(maps.Values(segments)), func(value string) bool { return slices.Contains(volume.PreferredBy, value) })
+	}
+	isWanted := func(t *csi.Topology) bool {
+		return slices.ContainsFunc(wanted, func(zone vsphere.Zone) bool {
+			return slices.ContainsFunc(zone.Nodes, func(id string) bool { return maps.Equal(z[id], t.GetSegments()) })
+		})
+	}
+	preferred := slices.DeleteFunc(slices.Clone(reaching), func(t *csi.Topology) bool { return !prefers(t.GetSegments()) })
+	if slices.ContainsFunc(preferred, isWanted) {
+		return preferred
+	}
+	return reaching
 }
 
 func (s *service) GetCapacity(ctx context.Context, req *csi.GetCapacityRequest) (*csi.GetCapacityResponse, error) {

@@ -24,6 +24,13 @@ rules:
     resources: [namespaces]
     resourceNames: [kube-system]
     verbs: [get]
+  {{- if eq .Values.driverName "csi.vsphere.vmware.com" }}
+  # The driver: the cluster-id that the official driver has generated.
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [vsphere-csi-cluster-id]
+    verbs: [get]
+  {{- end }}
   # The driver: the nodes' heartbeats, and the official driver's leases.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]

@@ -73,12 +73,17 @@ func NewSite(t *testing.T, driverName string, o simulator.Options) *Site {
 	if o.Nodes == 0 {
 		o.Nodes = 2
 	}
-	s := &Site{Sim: simulator.New(t, o), T: t, Kube: &Kube{Clientset: fake.NewClientset(), SnapshotContents: `{"items": []}`}}
+	sim := simulator.New(t, o)
+	return siteOf(t, driverName, sim, sim.ConfigFile(), sim.Nodes())
+}
+
+func siteOf(t *testing.T, driverName string, sim *simulator.Sim, configFile string, nodes []simulator.VM) *Site {
+	s := &Site{Sim: sim, T: t, Kube: &Kube{Clientset: fake.NewClientset(), SnapshotContents: `{"items": []}`}}
 	server := httptest.NewServer(s.Kube)
 	t.Cleanup(server.Close)
 	s.Kube.discovery = discovery.NewDiscoveryClientForConfigOrDie(&rest.Config{Host: server.URL})
-	s.Options = admin.Options{Kube: s.Kube, Namespace: admin.DefaultNamespace, DriverName: driverName, ConfigFile: s.ConfigFile()}
-	for _, vm := range s.Nodes() {
+	s.Options = admin.Options{Kube: s.Kube, Namespace: admin.DefaultNamespace, DriverName: driverName, ConfigFile: configFile}
+	for _, vm := range nodes {
 		node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: vm.Name}}
 		node.Status.NodeInfo.SystemUUID = vm.UUID
 		s.Add(node, &storagev1.CSINode{ObjectMeta: node.ObjectMeta, Spec: storagev1.CSINodeSpec{Drivers: []storagev1.CSINodeDriver{

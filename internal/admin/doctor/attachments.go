@@ -41,6 +41,9 @@ func checkAttachments(f facts) (findings []report.Finding) {
 			continue
 		}
 		for i := range nodes {
+			if slices.Contains(d.Unheard, nodes[i].VCenter) {
+				continue
+			}
 			a, exists := attachments[link{id, nodes[i].Name}]
 			findings = append(findings, checkLink(f.Driver, pvNames[id], d, &nodes[i], exists, a.Status.Attached && a.DeletionTimestamp == nil)...)
 		}

@@ -5,16 +5,13 @@ package doctor
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
-	"time"
 
 	"github.com/vmdk-csi/vmdk-csi/internal/admin"
 	"github.com/vmdk-csi/vmdk-csi/internal/admin/report"
 	"github.com/vmdk-csi/vmdk-csi/internal/admin/survey"
 	"github.com/vmdk-csi/vmdk-csi/internal/admin/text"
 	"github.com/vmdk-csi/vmdk-csi/pkg/config"
-	"github.com/vmdk-csi/vmdk-csi/pkg/vsphere"
 )
 
 // facts is what the checks of nodes, volumes and attachments go by.
@@ -42,7 +39,8 @@ func Run(ctx context.Context, in *admin.Installation) (report.Report, error) {
 	cfg, source, err := in.LoadConfig(ctx)
 	r.Add(checkConfig(cfg, source, err)...)
 	if err == nil {
-		checkVCenter(ctx, in, &r, cfg, o)
+		r.Add(checkZoneLabels(in, cfg)...)
+		checkVCenters(ctx, in, &r, cfg, o)
 	}
 	if hasCluster {
 		r.Add(checkClasses(o)...)
@@ -55,10 +53,7 @@ func Run(ctx context.Context, in *admin.Installation) (report.Report, error) {
 }
 
 func checkConfig(cfg *config.Config, source string, err error) []report.Finding {
-	switch {
-	case errors.Is(err, config.ErrSeveralVCenters):
-		return []report.Finding{report.Found(report.Error, "several-vcenters", "", "%v", err).Fix("One cluster has one vCenter. Volumes and nodes in the others do not carry over.")}
-	case err != nil:
+	if err != nil {
 		return []report.Finding{report.Found(report.Error, "config", "", "%v", err).Fix("docs/configuration.md describes the file.")}
 	}
 	findings := []report.Finding{report.Found(report.OK, "config", "", "%s, with cluster-id %q", source, cfg.ClusterID)}
@@ -68,47 +63,22 @@ func checkConfig(cfg *config.Config, source string, err error) []report.Finding 
 	return findings
 }
 
-// checkVCenter stops at the first step that fails, since all that follow depend on it.
-func checkVCenter(ctx context.Context, in *admin.Installation, r *report.Report, cfg *config.Config, o survey.Objects) {
-	settings := cfg.VCenter
-	in.Say("Connecting to vCenter %s", settings.Host)
-	probe := vsphere.New(cfg, vsphere.Options{})
-	cert, err := probe.Certificate(ctx)
-	if err != nil {
-		r.Add(report.Found(report.Error, "network", settings.Host, "port %d does not answer over TLS: %v", settings.Port, err).Fix("Check the address, DNS, firewalls and HTTPS_PROXY."))
+// checkVCenters goes on with those that log in.
+func checkVCenters(ctx context.Context, in *admin.Installation, r *report.Report, cfg *config.Config, o survey.Objects) {
+	all, findings := checkAccess(ctx, in, cfg)
+	defer all.Close()
+	if r.Add(findings...); len(all.Connected()) == 0 {
 		return
 	}
-	r.Add(checkTLS(settings, cert, time.Now()))
-	if cert.Distrust != nil {
-		return
-	}
-	product, supported, err := probe.Version(ctx)
-	if err != nil {
-		r.Add(report.Found(report.Error, "network", settings.Host, "%v", err).Fix("Check that this is the address of a vCenter, and that its services run."))
-		return
-	}
-	if !supported {
-		r.Add(report.Found(report.Error, "version", settings.Host, "%s is older than 7.0 U3", product).Fix("Upgrade vCenter and its hosts."))
-		return
-	}
-	r.Add(report.Found(report.OK, "version", settings.Host, "%s", product))
-	vc, logout, err := admin.Connect(ctx, cfg, vsphere.Options{})
-	if err != nil {
-		r.Add(report.Found(report.Error, "login", settings.Host, "%v", err).Fix("Check user, password and datacenters before you try again: five failed logins in three minutes lock the account."))
-		return
-	}
-	defer logout()
-	r.Add(report.Found(report.OK, "login", settings.Host, "logged in as %s", settings.User))
-
-	f := facts{survey.Facts{Objects: o, ClusterID: cfg.ClusterID, VMs: survey.ReadNodes(ctx, in, vc, o)}, in.ControllerFlags}
-	// Listing the datastores also tells the client where each disk is, which spares ReadDisks a search for each.
-	_, unsearched, err := vc.OwnedDisks(ctx)
-	r.Add(checkDatastores(unsearched, err)...)
-	f.Disks = survey.ReadDisks(ctx, in, vc, o.VolumeIDs())
-	r.Add(checkPrivileges(ctx, vc, f)...)
+	f := facts{survey.Facts{Objects: o, ClusterID: cfg.ClusterID, VMs: survey.ReadNodes(ctx, in, all, o)}, in.ControllerFlags}
+	// Listing the datastores also tells the clients where each disk is, which spares ReadDisks a search for each.
+	r.Add(checkDatastores(all, survey.ListDisks(ctx, all))...)
+	f.Disks = survey.ReadDisks(ctx, in, all, o)
+	r.Add(f.setAsideUnchecked()...)
+	r.Add(checkAccounts(ctx, all, f)...)
 	r.Add(checkNodes(f)...)
 	r.Add(checkHA(f)...)
-	r.Add(checkPlacement(ctx, vc, o)...)
+	r.Add(checkPlacement(ctx, all, f, zoneKeys(in, cfg))...)
 
 	// A detach that ends while vCenter is read would look like a missing disk. So Kubernetes is read again,
 	// and only what is wrong against both readings is reported.
@@ -135,27 +105,17 @@ func orOK(findings []report.Finding, check string, volumes int, good string) []r
 	return []report.Finding{report.Found(report.OK, check, "", "%s: %s", text.Count(volumes, "volume"), good)}
 }
 
-const certificateNotice = 30 * 24 * time.Hour
-
-func checkTLS(settings config.VCenter, cert vsphere.Certificate, now time.Time) report.Finding {
-	about := fmt.Sprintf("the certificate has the SHA-256 thumbprint %s, and expires on %s", cert.SHA256, cert.Expires.Format(time.DateOnly))
-	pin := fmt.Sprintf("Set ca-file. Or compare the thumbprint with the one that vCenter shows (its SHA-1 is %s), and set thumbprint.", cert.SHA1)
-	switch {
-	case cert.Distrust != nil:
-		return report.Found(report.Error, "tls", settings.Host, "%v; %s", cert.Distrust, about).Fix(pin)
-	case settings.Insecure:
-		return report.Found(report.Warning, "tls", settings.Host, "insecure-flag is set, so whoever answers at this address gets the password; %s", about).Fix("Remove insecure-flag. " + pin)
-	case cert.Expires.Sub(now) < certificateNotice:
-		return report.Found(report.Warning, "tls", settings.Host, "%s", about).Fix("Renew it. If thumbprint is set, change that at the same time.")
+func checkDatastores(all admin.VCenters, listed survey.Listing) (findings []report.Finding) {
+	for _, a := range listed.Failed {
+		switch {
+		case a.From.Err != nil: // checkAccess has said why
+		case errors.Is(a.Err, admin.ErrDown):
+			findings = append(findings, report.Found(report.Error, "network", a.From.Host, "%v", a.Err).Fix("Check that its services run."))
+		default:
+			findings = append(findings, report.Found(report.Error, "datastore", all.Label(a.From.Host), "%v", a.Err).Fix("No volume can be made until each accessible datastore lists its disks."))
+		}
 	}
-	return report.Found(report.OK, "tls", settings.Host, "verified; %s", about)
-}
-
-func checkDatastores(unsearched []string, err error) (findings []report.Finding) {
-	if err != nil {
-		findings = append(findings, report.Found(report.Error, "datastore", "", "%v", err).Fix("No volume can be made until each accessible datastore lists its disks."))
-	}
-	for _, name := range unsearched {
+	for _, name := range listed.Unsearched {
 		findings = append(findings, report.Found(report.Warning, "datastore", name, "it is inaccessible, so no missing disk can be proven gone").Fix("Restore the datastore, or remove it from the inventory."))
 	}
 	return findings

@@ -262,11 +262,10 @@ func TestDoctorListsWhatATakeoverWouldNotCarryOver(t *testing.T) {
 		&storagev1.StorageClass{ObjectMeta: metav1.ObjectMeta{Name: "thin"}, Provisioner: "kubernetes.io/vsphere-volume"},
 		&storagev1.StorageClass{ObjectMeta: metav1.ObjectMeta{Name: "nfs"}, Provisioner: takeover.DriverName, Parameters: map[string]string{"csi.storage.k8s.io/fstype": "nfs4"}},
 		&corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "vmware-system-csi", Name: "official", Labels: map[string]string{"app": "vsphere-csi-controller"}}})
-	s.Must(s.WriteConfig(s.ConfigFile(), simulator.ConfigOptions{Extra: "[VirtualCenter \"127.0.0.1:1\"]\n"}))
 
 	result := examine(s)
 	assert.ElementsMatch(t, []string{
-		"error several-vcenters", "error in-tree-volume old", "error in-tree-volume csi-inline-node-1", "error file-volume share", "error storage-class nfs",
+		"error in-tree-volume old", "error in-tree-volume csi-inline-node-1", "error file-volume share", "error storage-class nfs",
 		"error file-system btrfs", "warning in-tree-class thin", "warning windows win-1", "warning official-driver", "warning official-webhook",
 	}, admintest.Problems(result))
 	assert.Contains(t, admintest.Text(t, result), "$ vmdk-csi import --context=prod pv/old\n")

@@ -7,6 +7,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/vmdk-csi/vmdk-csi/internal/admin"
 	"github.com/vmdk-csi/vmdk-csi/internal/admin/report"
 	"github.com/vmdk-csi/vmdk-csi/internal/admin/survey"
 	"github.com/vmdk-csi/vmdk-csi/internal/roles"
@@ -46,7 +47,18 @@ func needs(f facts) []need {
 	return all
 }
 
-func checkPrivileges(ctx context.Context, vc *vsphere.Client, f facts) (findings []report.Finding) {
+// checkAccounts checks the account in each vCenter that answers.
+func checkAccounts(ctx context.Context, all admin.VCenters, f facts) (findings []report.Finding) {
+	for _, a := range admin.Ask(all, func(v admin.VCenter) ([]report.Finding, error) { return checkPrivileges(ctx, v, f), nil }) {
+		for _, finding := range a.Value {
+			finding.Object = all.Label(a.From.Host)
+			findings = append(findings, finding)
+		}
+	}
+	return findings
+}
+
+func checkPrivileges(ctx context.Context, vc admin.VCenter, f facts) (findings []report.Finding) {
 	var granted []string
 	for _, n := range needs(f) {
 		lacking, of, err := vc.Lacking(ctx, n.privilege, n.scope)
@@ -54,7 +66,7 @@ func checkPrivileges(ctx context.Context, vc *vsphere.Client, f facts) (findings
 		case err != nil:
 			findings = append(findings, report.Found(report.Warning, "privileges", "", "%v", err).Fix("Compare the account's roles with docs/install.md."))
 		case len(lacking) > 0:
-			findings = append(findings, n.lackedOn(lacking, of, f.Disks))
+			findings = append(findings, n.lackedOn(lacking, of, f.Disks, vc.Host))
 		case of > 0:
 			granted = append(granted, n.privilege)
 		}
@@ -69,14 +81,14 @@ func checkPrivileges(ctx context.Context, vc *vsphere.Client, f facts) (findings
 	return findings
 }
 
-func (n need) lackedOn(names []string, of int, disks map[string]survey.Disk) report.Finding {
+func (n need) lackedOn(names []string, of int, disks map[string]survey.Disk, host string) report.Finding {
 	level := n.level
 	if n.scope == vsphere.OnDatastore && len(names) < of {
 		// An account is often given only the datastores that are meant for volumes, so lacking
 		// the privilege on others is a mere note, unless a volume is on one of them or may be.
 		level = report.Note
 		for _, d := range disks {
-			if d.Err != nil || slices.Contains(names, d.Datastore) {
+			if d.Err != nil || (slices.Contains(d.VCenters, host) && slices.Contains(names, d.Datastore)) {
 				level = n.level
 			}
 		}

@@ -34,6 +34,8 @@ type Options struct {
 	// Claim is NAMESPACE/NAME.
 	Claim, StorageClass, FSType string
 	Block                       bool
+	// VCenter is the host of the one that has the disks. It lets an import go on while another cannot be asked.
+	VCenter string
 }
 
 func (o Options) validate() error {
@@ -62,6 +64,8 @@ type Imported struct {
 	// ID is empty in a dry run for a VMDK that is not registered.
 	ID   string `json:"id,omitempty"`
 	Path string `json:"path,omitempty"`
+	// VCenter is left out if the configuration has only one.
+	VCenter string `json:"vCenter,omitempty"`
 	// Changes are what was done in vCenter, or in a dry run would be.
 	Changes []string `json:"changes,omitempty"`
 	Notes   []string `json:"notes,omitempty"`
@@ -85,8 +89,8 @@ func refuse(format string, args ...any) error { return refusal{fmt.Errorf(format
 type importer struct {
 	survey.Facts
 	Options
-	in *admin.Installation
-	vc *vsphere.Client
+	in       *admin.Installation
+	vCenters admin.VCenters
 }
 
 // Run makes existing disks this cluster's volumes, and returns the objects by which pods can use
@@ -100,18 +104,20 @@ func Run(ctx context.Context, in *admin.Installation, opts Options) (Imports, er
 	if err != nil {
 		return result, err
 	}
-	vc, logout, err := in.Open(ctx)
+	all, clusterID, err := in.Open(ctx)
 	if err != nil {
 		return result, err
 	}
-	defer logout()
-	im := importer{survey.Facts{Objects: o, ClusterID: vc.Config().ClusterID, VMs: survey.ReadNodes(ctx, in, vc, o)}, opts, in, vc}
+	defer all.Close()
+	if _, configured := all.Named(opts.VCenter); opts.VCenter != "" && !configured {
+		return result, fmt.Errorf("--vcenter is %q; give the host of a vCenter in the configuration file, without a port", opts.VCenter)
+	}
+	im := importer{survey.Facts{Objects: o, ClusterID: clusterID, VMs: survey.ReadNodes(ctx, in, all, o)}, opts, in, all}
 	for _, source := range opts.Sources {
 		in.Say("%s:", source)
 		one, err := im.run(ctx, source)
 		if one.Source = source; err != nil {
-			one.Error = err.Error()
-			one.Refused = errors.As(err, new(refusal)) || errors.Is(err, vsphere.ErrRefused) || errors.Is(err, vsphere.ErrInvalid) || errors.Is(err, vsphere.ErrVolumeNotFound)
+			one.Error, one.Refused = err.Error(), isRefusal(err)
 		}
 		sayImported(in, one, opts.DryRun)
 		result.Imports = append(result.Imports, one)
@@ -152,18 +158,18 @@ func (im *importer) run(ctx context.Context, source string) (done Imported, _ er
 		return p.Imported, err
 	}
 	if p.ID == "" {
-		id, err := im.vc.RegisterDisk(ctx, idOrPath)
+		id, err := p.through.RegisterDisk(ctx, p.spelledThere)
 		if err != nil {
 			return done, err
 		}
 		// The disk may have been registered already, under its vSAN folder's other name. RegisterDisk then returns
 		// that ID, and only a second look shows whether another cluster owns it.
-		done = Imported{ID: id, Path: p.Path, Changes: []string{"register it as the First Class Disk " + id, protectChange}}
+		done = Imported{ID: id, Path: p.Path, VCenter: p.VCenter, Changes: []string{"register it as the First Class Disk " + id, protectChange}}
 		if p, err = im.inspect(ctx, id, idOrPath); err != nil {
 			return done, err
 		}
 	}
-	if err := im.vc.ClaimDisk(ctx, p.ID, p.record, p.takeFrom); err != nil {
+	if err := p.through.ClaimDisk(ctx, p.ID, p.record, p.takeFrom); err != nil {
 		return done, err
 	}
 	p.Changes = append(done.Changes, p.Changes...)
@@ -171,28 +177,40 @@ func (im *importer) run(ctx context.Context, source string) (done Imported, _ er
 }
 
 func (im *importer) inspect(ctx context.Context, idOrPath, given string) (importPlan, error) {
-	d, err := im.vc.InspectImport(ctx, idOrPath)
-	if err == nil && d.RecordErr != nil {
-		d, err = im.awaitRecord(ctx, d)
+	disk, notes, err := im.locate(ctx, idOrPath)
+	if err == nil && disk.Value.RecordErr != nil {
+		holders := disk.Value.Holders // those of all vCenters
+		disk.Value, err = im.awaitRecord(ctx, disk.From, disk.Value)
+		if len(im.vCenters) > 1 {
+			disk.Value.Holders = holders
+		}
 	}
 	if err != nil {
 		return importPlan{}, err
 	}
-	return im.plan(d, given)
+	p, err := im.plan(disk.Value, given)
+	if err != nil {
+		return importPlan{}, err
+	}
+	p.through, p.spelledThere, p.VCenter, p.Notes = disk.From, idOrPath, im.vCenters.Label(disk.From.Host), append(notes, p.Notes...)
+	if len(im.vCenters) > 1 {
+		p.spelledThere = byURL(disk.Value)
+	}
+	return p, nil
 }
 
 // awaitRecord waits until vCenter's catalog can say whose a disk is. The disk is new, and may be from an import
 // that was cut short, so it gets keepAfterDeleteVm first. That harms no disk, whoever turns out to own it.
-func (im *importer) awaitRecord(ctx context.Context, d vsphere.DiskReport) (_ vsphere.DiskReport, err error) {
+func (im *importer) awaitRecord(ctx context.Context, vc admin.VCenter, d vsphere.DiskReport) (_ vsphere.DiskReport, err error) {
 	id, protected := d.ID, d.OutlivesVM
 	if !im.DryRun && !protected {
-		if _, err := im.vc.RegisterDisk(ctx, id); err != nil {
+		if _, err := vc.RegisterDisk(ctx, id); err != nil {
 			return d, err
 		}
 	}
 	im.in.Say("  waiting for vCenter's catalog, which learns of a new disk about a minute late")
 	waitErr := wait.PollUntilContextTimeout(ctx, time.Second, catalogPatience, false, func(context.Context) (bool, error) {
-		d, err = im.vc.InspectImport(ctx, id)
+		d, err = vc.InspectImport(ctx, id)
 		return err != nil || d.RecordErr == nil, nil
 	})
 	d.OutlivesVM = protected // so that the plan lists the flag among the changes

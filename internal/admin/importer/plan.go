@@ -18,7 +18,10 @@ const protectChange = "set keepAfterDeleteVm"
 // importPlan is an import before it is carried out.
 type importPlan struct {
 	Imported
-	record vsphere.Record
+	// through is the vCenter that does the work, and spelledThere is the disk's path for it.
+	through      admin.VCenter
+	spelledThere string
+	record       vsphere.Record
 	// takeFrom is the cluster-id from which the disk is adopted, or "".
 	takeFrom string
 }

@@ -6,19 +6,15 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
 	"sync"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
-
 	"github.com/vmdk-csi/vmdk-csi/internal/admin"
 	"github.com/vmdk-csi/vmdk-csi/internal/admin/observed"
 	"github.com/vmdk-csi/vmdk-csi/internal/admin/report"
-	"github.com/vmdk-csi/vmdk-csi/internal/admin/survey"
 	"github.com/vmdk-csi/vmdk-csi/internal/admin/text"
 	"github.com/vmdk-csi/vmdk-csi/pkg/vsphere"
 )
@@ -68,15 +64,20 @@ type selfTest struct {
 	saying sync.Mutex
 }
 
-// Run checks a vCenter against the driver's assumptions, through the driver's own code and on
+// Run checks the VM's vCenter against the driver's assumptions, through the driver's own code and on
 // scratch disks only. It removes them also when ctx ends, and then returns the findings so far.
 func Run(ctx context.Context, in *admin.Installation, o Options) (report.Report, error) {
-	vc, logout, err := in.Open(ctx)
+	all, _, err := in.Open(ctx)
 	if err != nil {
 		return report.Report{}, err
 	}
-	defer logout()
-	t := &selfTest{Installation: in, batch: vc, name: scratchPrefix + strings.ToLower(rand.Text()[:8]), trials: map[vsphere.AttachMethod]*trial{}}
+	defer all.Close()
+	vm, host, err := findVM(ctx, in, all, o.VM)
+	if err != nil {
+		return report.Report{}, err
+	}
+	vc, _ := all.Named(host)
+	t := &selfTest{Installation: in, batch: vc.Client, vm: vm, name: scratchPrefix + strings.ToLower(rand.Text()[:8]), trials: map[vsphere.AttachMethod]*trial{}}
 	t.policy, t.seen, t.stopTiming = o.Policy, cmp.Or(o.Seen, observed.New()), func() {}
 	if err := t.choosePlace(ctx, o); err != nil {
 		return report.Report{}, err
@@ -85,15 +86,16 @@ func Run(ctx context.Context, in *admin.Installation, o Options) (report.Report,
 		return report.Report{}, err
 	}
 	err = o.Confirm(text.Printable(fmt.Sprintf("The self-test makes %d thin disks of at most %s on datastore %s, named %s-*, adds them to %s VM %s and removes them several times, and deletes them.",
-		scratchDisks, text.Quantity(2*scratchBytes), t.datastore, t.name, t.vm.State, t.vm.Name)))
+		scratchDisks, text.Quantity(2*scratchBytes), t.datastore, t.name, t.vm.State, all.Qualify(t.vm.Name, host))))
 	if err != nil {
 		return report.Report{}, err
 	}
-	t.single, logout, err = admin.Connect(ctx, vc.Config(), vsphere.Options{AttachMethod: vsphere.AttachSingle})
-	if err != nil {
-		return report.Report{}, err
+	second := admin.Connect(ctx, vc.Config(), vsphere.Options{AttachMethod: vsphere.AttachSingle})
+	if second.Err != nil {
+		return report.Report{}, second.Err
 	}
-	defer logout()
+	defer admin.VCenters{second}.Close()
+	t.single = second.Client
 
 	t.run(ctx)
 	t.stopTiming()
@@ -104,10 +106,7 @@ func Run(ctx context.Context, in *admin.Installation, o Options) (report.Report,
 	return t.WithCommands(in.Suggest), ctx.Err()
 }
 
-func (t *selfTest) choosePlace(ctx context.Context, o Options) (err error) {
-	if t.vm, err = t.findVM(ctx, o.VM); err != nil {
-		return err
-	}
+func (t *selfTest) choosePlace(ctx context.Context, o Options) error {
 	unusable, _, err := t.batch.Lacking(ctx, "Datastore.FileManagement", vsphere.OnDatastore)
 	if err != nil {
 		return err
@@ -153,24 +152,6 @@ func (t *selfTest) describeSite(ctx context.Context) error {
 		t.seen.DatastoreType = site.DatastoreType
 	}
 	return nil
-}
-
-func (t *selfTest) findVM(ctx context.Context, name string) (vsphere.VMSetup, error) {
-	// The self-test works without Kubernetes. If the Nodes cannot be listed, the name is taken for a VM's.
-	o, _ := survey.ReadObjects(ctx, t.Installation)
-	if at := slices.IndexFunc(o.Nodes, func(n corev1.Node) bool { return n.Name == name }); at >= 0 {
-		node := survey.ReadNode(ctx, t.batch, o, o.Nodes[at])
-		return node.VM, node.Err
-	}
-	vm, err := t.batch.InspectVM(ctx, name)
-	if !errors.Is(err, vsphere.ErrVMNotFound) {
-		return vm, err
-	}
-	id, err := t.batch.NodeIDOf(ctx, name)
-	if err != nil {
-		return vm, err
-	}
-	return t.batch.InspectVM(ctx, id)
 }
 
 // step runs one part of the test, records its finding, and reports whether it worked. work returns the

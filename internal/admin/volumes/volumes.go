@@ -54,6 +54,8 @@ type Volume struct {
 	Bytes     int64  `json:"bytes"`
 	Datastore string `json:"datastore,omitempty"`
 	Path      string `json:"path,omitempty"`
+	// VCenters are the hosts of those that show the disk. They are left out if the configuration has only one.
+	VCenters []string `json:"vCenters,omitempty"`
 	// Nodes are the nodes that hold the disk, and OtherVMs the VMs that do and are no nodes.
 	Nodes     []string `json:"nodes,omitempty"`
 	OtherVMs  []string `json:"otherVMs,omitempty"`
@@ -65,6 +67,8 @@ type List struct {
 	Volumes []Volume `json:"volumes"`
 	// Unsearched are the inaccessible datastores, whose disks the list may lack.
 	Unsearched []string `json:"unsearched,omitempty"`
+	// FailedVCenters has, by host, why a vCenter gave no list.
+	FailedVCenters map[string]string `json:"failedVCenters,omitempty"`
 }
 
 // Run lists this cluster's disks and the driver's PersistentVolumes, or only those of them that
@@ -73,24 +77,36 @@ func Run(ctx context.Context, in *admin.Installation, onlyOrphans bool) (list Li
 	if onlyOrphans && in.Kube == nil {
 		return list, errors.New("--orphans needs the cluster's PersistentVolumes; give --kubeconfig, or set KUBECONFIG")
 	}
-	vc, logout, err := in.Open(ctx)
+	all, clusterID, err := in.Open(ctx)
 	if err != nil {
 		return list, err
 	}
-	defer logout()
+	defer all.Close()
 	in.Say("Listing the disks on each datastore")
-	owned, unsearched, err := vc.OwnedDisks(ctx)
-	if err != nil {
-		return list, err
+	owned := survey.ListDisks(ctx, all)
+	if len(owned.Failed) == len(all) {
+		return list, owned.Failed.Err()
 	}
 	// Kubernetes is read after vCenter. In the other order, a disk made in between would have no claim, and look like an orphan.
 	o, err := survey.ReadObjects(ctx, in)
 	if err != nil {
 		return list, err
 	}
-	f := survey.Facts{Objects: o, ClusterID: vc.Config().ClusterID, VMs: survey.ReadNodes(ctx, in, vc, o)}
-	f.Disks = survey.ReadDisks(ctx, in, vc, append(owned, o.VolumeIDs()...))
-	list = List{Volumes: listVolumes(f, in.Kube != nil), Unsearched: unsearched}
+	f := survey.Facts{Objects: o, ClusterID: clusterID, VMs: survey.ReadNodes(ctx, in, all, o)}
+	f.Disks = survey.ReadDisks(ctx, in, all, o, owned.IDs...)
+	list = List{Volumes: listVolumes(f, in.Kube != nil), Unsearched: owned.Unsearched, FailedVCenters: map[string]string{}}
+	for _, a := range owned.Failed {
+		list.FailedVCenters[a.From.Host] = a.Err.Error()
+	}
+	for i, v := range list.Volumes {
+		if len(all) > 1 {
+			list.Volumes[i].VCenters = f.Disks[v.ID].VCenters
+		}
+		// People delete what is called an orphan, and a VM of a vCenter that has not answered may be using it.
+		if unheard := slices.Concat(owned.Failed.Hosts(), f.Disks[v.ID].Unheard); v.Status.isOrphan() && len(unheard) > 0 {
+			list.Volumes[i].Status, list.Volumes[i].Detail = statusUnknown, "it may be an orphan, but vCenter "+unheard[0]+" has not answered"
+		}
+	}
 	if onlyOrphans {
 		list.Volumes = slices.DeleteFunc(list.Volumes, func(v Volume) bool { return !v.Status.isOrphan() && v.Status != statusUnknown })
 	}
@@ -164,7 +180,8 @@ func explainNoPV(f survey.Facts, d survey.Disk, withPV map[string]bool) (Status,
 	// Two controllers that race can each make a disk for one claim. The controller hands out the oldest, so the others are spare.
 	for id, twin := range f.Disks {
 		sameCreate := id != d.ID && twin.Name == d.Name && twin.PV == d.PV
-		older := cmp.Or(twin.Created.Compare(d.Created), cmp.Compare(id, d.ID)) < 0
+		// Of two disks in different vCenters, either may be handed out.
+		older := slices.Equal(twin.VCenters, d.VCenters) && cmp.Or(twin.Created.Compare(d.Created), cmp.Compare(id, d.ID)) < 0
 		if sameCreate && (withPV[id] || older) {
 			return statusSpare, "two controllers raced to make " + d.Name + ", and its disk is another"
 		}
@@ -185,6 +202,9 @@ func explainNoPV(f survey.Facts, d survey.Disk, withPV map[string]bool) (Status,
 
 // Incomplete returns an error if vCenter could not say all that the list should.
 func (l List) Incomplete() error {
+	if len(l.FailedVCenters) > 0 {
+		return fmt.Errorf("the list may lack disks: %s", strings.Join(slices.Sorted(maps.Values(l.FailedVCenters)), "; and "))
+	}
 	if len(l.Unsearched) > 0 {
 		return fmt.Errorf("the list may lack disks, because these datastores are inaccessible: %q", l.Unsearched)
 	}
@@ -209,6 +229,13 @@ func (l List) WriteText(w io.Writer) error {
 			status += ": " + v.Detail
 		}
 		rows = append(rows, []string{v.ID, cmp.Or(v.PVC, "-"), text.Quantity(v.Bytes).String(), cmp.Or(v.Datastore, "-"), cmp.Or(strings.Join(holders, ", "), "-"), strconv.Itoa(v.Snapshots), status})
+	}
+	if slices.ContainsFunc(l.Volumes, func(v Volume) bool { return len(v.VCenters) > 0 }) {
+		at := slices.Index(rows[0], "DATASTORE")
+		rows[0] = slices.Insert(rows[0], at, "VCENTER")
+		for i, v := range l.Volumes {
+			rows[i+1] = slices.Insert(rows[i+1], at, cmp.Or(strings.Join(v.VCenters, ", "), "-"))
+		}
 	}
 	return text.WriteTable(w, rows)
 }

@@ -52,6 +52,8 @@ type Placement struct {
 type Zone struct {
 	Name  string
 	Nodes []string
+	// Values are those of its labels. It prefers the datastores that are tagged for one of them.
+	Values []string
 }
 
 // Volume describes a First Class Disk.
@@ -62,6 +64,8 @@ type Volume struct {
 	Nodes []string
 	// Reach says, by node ID, whether a node can use it. Only CreateVolume sets it.
 	Reach map[string]bool
+	// PreferredBy has the label values of the zones that prefer its datastore. Only CreateVolume sets it.
+	PreferredBy []string
 	// Home is vCenter's reference to its datastore. Only CreateVolume sets it.
 	Home string
 }

@@ -21,6 +21,7 @@ type candidate struct {
 	reach      int
 	mounted    bool // for any of those nodes, even if it does not work now
 	fitsPolicy bool
+	preferred  bool  // by the zone
 	denied     bool  // to the account, which sees every datastore but may have its role on only some
 	silent     bool  // it shows as accessible, but fails to list its disks
 	reserved   int64 // by volumes that are being made
@@ -77,18 +78,21 @@ func filter(candidates []candidate, want model.Placement, n Need) (fit []candida
 	return fit, reasons, nil
 }
 
-// best picks among the datastores that most nodes reach: a copy's home, which saves a move, or else
-// the one with most space that is neither used nor promised to thin disks.
+// best picks among the datastores that most nodes reach, and of those among the preferred ones: a copy's home, which
+// saves a move, or else the one with most space that is neither used nor promised to thin disks.
 func best(fit []candidate, home session.Ref) *candidate {
-	away := func(c candidate) int {
-		if c.storage.Has(home) {
-			return 0
+	merit := func(c candidate) (points int) {
+		if c.preferred {
+			points += 2
 		}
-		return 1
+		if c.storage.Has(home) {
+			points++
+		}
+		return points
 	}
 	spare := func(c candidate) int64 { return c.Free - c.Promised - c.idle - c.reserved }
 	return new(slices.MinFunc(fit, func(a, b candidate) int {
-		return cmp.Or(cmp.Compare(b.reach, a.reach), cmp.Compare(away(a), away(b)), cmp.Compare(spare(b), spare(a)))
+		return cmp.Or(cmp.Compare(b.reach, a.reach), cmp.Compare(merit(b), merit(a)), cmp.Compare(spare(b), spare(a)))
 	}))
 }
 
@@ -120,9 +124,10 @@ func unknownPlacementError(candidates []candidate, want model.Placement) error {
 
 // survey is what a placement needs from vCenter. It is read before the Placer's lock is taken.
 type survey struct {
-	policy *Policy
-	nodes  []*inventory.VM
-	stores []candidate // with all but what depends on the zone and on reservations
+	policy      *Policy
+	preferences preferences
+	nodes       []*inventory.VM
+	stores      []candidate // with all but what depends on the zone and on reservations
 }
 
 // candidates rates the datastores for the nodes of a zone. The zero Zone is the whole cluster.
@@ -137,6 +142,7 @@ func (s survey) candidates(zone model.Zone, reserved map[session.Ref]int64) []ca
 	for _, c := range s.stores {
 		store := c.Datastore
 		c.reserved = reserved[store.Ref]
+		c.preferred = slices.ContainsFunc(s.preferences.of(c.storage), func(value string) bool { return slices.Contains(zone.Values, value) })
 		for _, host := range store.Hosts {
 			c.reach += nodesOn[host]
 		}

@@ -18,16 +18,17 @@ import (
 // Placer picks datastores. It counts the space of volumes that are still being made, so that a burst
 // spreads out.
 type Placer struct {
-	conn  *inventory.Connection
-	store *fcd.Store
+	conn        *inventory.Connection
+	store       *fcd.Store
+	preferences *preferenceCache
 
 	mu       sync.Mutex
 	reserved map[session.Ref]int64 // bytes by datastore
 }
 
 // New returns a placer with nothing reserved.
-func New(conn *inventory.Connection, s *fcd.Store) *Placer {
-	return &Placer{conn: conn, store: s, reserved: map[session.Ref]int64{}}
+func New(conn *inventory.Connection, s *fcd.Store, workers *worker.Group) *Placer {
+	return &Placer{conn: conn, store: s, preferences: &preferenceCache{conn: conn, workers: workers}, reserved: map[session.Ref]int64{}}
 }
 
 func (p *Placer) survey(ctx context.Context, w *inventory.Watch, want model.Placement) (survey, error) {
@@ -118,10 +119,12 @@ func (p *Placer) Place(ctx context.Context, w *inventory.Watch, spec model.Volum
 }
 
 func (p *Placer) place(ctx context.Context, w *inventory.Watch, spec model.VolumeSpec, n Need) (*Site, error) {
+	preferred := p.preferences.get(ctx, spec.Placement)
 	s, err := p.survey(ctx, w, spec.Placement)
 	if err != nil {
 		return nil, err
 	}
+	s.preferences = preferred
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	store, err := s.choose(spec.Placement, n, p.reserved)
@@ -156,6 +159,11 @@ func (p *Placer) Capacity(ctx context.Context, want model.Placement) (total, lar
 		total, largest = total+free, max(largest, free)
 	}
 	return total, largest, err
+}
+
+// PreferredBy returns the label values of the zones that prefer the datastore of a volume which was placed so.
+func (p *Placer) PreferredBy(ctx context.Context, w *inventory.Watch, want model.Placement, datastore session.Ref) []string {
+	return p.preferences.get(ctx, want).of(w.StorageOf(datastore))
 }
 
 // ReachOf says, by node ID, whether a node can use a datastore. It leaves out a node whose host is lost,
