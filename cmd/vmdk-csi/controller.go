@@ -15,6 +15,7 @@ import (
 
 	"github.com/vmdk-csi/vmdk-csi/internal/cluster"
 	"github.com/vmdk-csi/vmdk-csi/internal/fleet"
+	"github.com/vmdk-csi/vmdk-csi/internal/intree"
 	"github.com/vmdk-csi/vmdk-csi/internal/takeover"
 	"github.com/vmdk-csi/vmdk-csi/pkg/config"
 	"github.com/vmdk-csi/vmdk-csi/pkg/controller"
@@ -69,12 +70,12 @@ func (f *controllerFlags) run(ctx context.Context) error {
 	if err := takeover.Refuse(ctx, kube, f.serve.Name); err != nil {
 		return err
 	}
-	cfg, err := loadConfig(ctx, f.config, kube)
+	cfg, err := f.loadConfig(ctx, kube)
 	if err != nil {
 		return err
 	}
 	if len(cfg.TopologyCategories) > 0 && !f.serve.Topology {
-		klog.InfoS("Volumes have no zones: the configuration file has topology-categories, but --topology-keys does not list their labels")
+		klog.InfoS("Volumes have no zones: the configuration file has some, but --topology-keys does not list their labels", "labels", cluster.TagLabels(cfg))
 	}
 	f.serve.Metrics = prometheus.NewRegistry()
 	f.vsphere.Metrics = f.serve.Metrics
@@ -87,7 +88,7 @@ func (f *controllerFlags) run(ctx context.Context) error {
 
 	// The sessions end last, so that the calls which are running at a stop can finish.
 	defer inBackground(context.WithoutCancel(ctx), vc.Run)()
-	defer inBackground(ctx, func(ctx context.Context) { followConfig(ctx, f.config, kube, vc) })()
+	defer inBackground(ctx, func(ctx context.Context) { f.followConfig(ctx, kube, vc) })()
 
 	group, ctx := errgroup.WithContext(ctx)
 	startControllers(ctx, group, vc)
@@ -105,7 +106,11 @@ func (f *controllerFlags) joinKubernetes(kube kubernetes.Interface) (func(contex
 		return func(context.Context, *errgroup.Group, *fleet.Fleet) {}, nil
 	}
 	factory := cluster.NewInformers(kube)
-	watcher, err := f.failover.build(kube, factory, f.serve.Name, f.serve.Metrics)
+	paths, err := intree.New(factory, f.serve.Name, intree.NotesOf(kube, f.serve.Name))
+	if err != nil {
+		return nil, err
+	}
+	watcher, err := f.failover.build(kube, factory, f.serve.Name, paths, f.serve.Metrics)
 	if err != nil {
 		return nil, err
 	}
@@ -115,7 +120,7 @@ func (f *controllerFlags) joinKubernetes(kube kubernetes.Interface) (func(contex
 	}
 	f.vsphere.Guard, f.vsphere.Arriving, f.vsphere.Nodes = watcher, watcher.Arriving, cluster.NodeIDs(factory, f.serve.Name)
 	f.vsphere.HomeOf, f.service.Volumes = cluster.Homes(factory, f.serve.Name), cluster.VolumeIDs(factory, f.serve.Name)
-	f.service.PersistentVolume = cluster.PersistentVolumes(factory, f.serve.Name)
+	f.service.PersistentVolume, f.service.Paths = cluster.PersistentVolumes(factory, f.serve.Name), paths
 	if f.serve.Topology {
 		// With a rate limit of its own, a burst of creates does not hold up a failover's calls.
 		forCreates, err := kubeClient(f.kubeconfig)
@@ -132,6 +137,10 @@ func (f *controllerFlags) joinKubernetes(kube kubernetes.Interface) (func(contex
 		group.Go(func() error { return takeover.Watch(ctx, kube, f.serve.Name) })
 		group.Go(func() error {
 			labeler.Run(ctx, vc)
+			return nil
+		})
+		group.Go(func() error {
+			paths.Run(ctx, vc)
 			return nil
 		})
 	}, nil
@@ -152,20 +161,21 @@ func inBackground(ctx context.Context, work func(context.Context)) (stop func())
 }
 
 // loadConfig reads the configuration file, and logs its warnings. kube may be nil.
-func loadConfig(ctx context.Context, path string, kube kubernetes.Interface) (*config.Config, error) {
-	cfg, err := config.LoadAll(path)
+func (f *controllerFlags) loadConfig(ctx context.Context, kube kubernetes.Interface) (*config.Config, error) {
+	cfg, err := config.LoadAll(f.config)
 	if err != nil {
 		return nil, err
 	}
+	err = cluster.CompleteID(ctx, kube, f.serve.Name, cfg, f.config)
 	for _, warning := range cfg.Warnings {
 		klog.InfoS("Configuration warning", "warning", warning)
 	}
-	return cfg, cluster.CompleteID(ctx, kube, cfg, path)
+	return cfg, err
 }
 
-func followConfig(ctx context.Context, path string, kube kubernetes.Interface, vc *fleet.Fleet) {
-	config.WatchAll(ctx, path, func(cfg *config.Config) {
-		if err := cluster.CompleteID(ctx, kube, cfg, path); err != nil {
+func (f *controllerFlags) followConfig(ctx context.Context, kube kubernetes.Interface, vc *fleet.Fleet) {
+	config.WatchAll(ctx, f.config, func(cfg *config.Config) {
+		if err := cluster.CompleteID(ctx, kube, f.serve.Name, cfg, f.config); err != nil {
 			klog.ErrorS(err, "Keeping the previous cluster-id")
 			cfg.ClusterID = vc.Config().ClusterID
 		}

@@ -8,6 +8,7 @@ import (
 	"k8s.io/client-go/informers"
 	"k8s.io/client-go/kubernetes"
 
+	"github.com/vmdk-csi/vmdk-csi/internal/intree"
 	"github.com/vmdk-csi/vmdk-csi/pkg/failover"
 )
 
@@ -30,10 +31,10 @@ func (f *failoverFlags) register(cmd *cobra.Command) {
 	flags.DurationVar(&f.election.RetryPeriod, "leader-election-retry-period", time.Second, "time between attempts to take or renew the Lease")
 }
 
-func (f *failoverFlags) build(kube kubernetes.Interface, factory informers.SharedInformerFactory, driverName string, metrics prometheus.Registerer) (*failover.Controller, error) {
+func (f *failoverFlags) build(kube kubernetes.Interface, factory informers.SharedInformerFactory, driverName string, paths *intree.Book, metrics prometheus.Registerer) (*failover.Controller, error) {
 	election := f.election
 	if election.Namespace == "" {
 		election.Namespace = podNamespaceOr("default")
 	}
-	return failover.New(kube, factory, failover.Options{DriverName: driverName, Policy: f.policy, Election: election, Metrics: metrics})
+	return failover.New(kube, factory, failover.Options{DriverName: driverName, Policy: f.policy, Election: election, Metrics: metrics, Paths: paths})
 }

@@ -37,7 +37,7 @@ func Trim(object any) (any, error) {
 	case *corev1.PersistentVolume:
 		return trimVolume(o), nil
 	case *storagev1.VolumeAttachment:
-		o.ObjectMeta, o.Spec.Source.InlineVolumeSpec = trimMeta(o.ObjectMeta), nil
+		o.ObjectMeta = trimMeta(o.ObjectMeta)
 		o.Status = storagev1.VolumeAttachmentStatus{Attached: o.Status.Attached}
 	}
 	return object, nil
@@ -57,7 +57,7 @@ func trimMeta(m metav1.ObjectMeta) metav1.ObjectMeta {
 
 func trimPod(p *corev1.Pod) *corev1.Pod {
 	kept := &corev1.Pod{ObjectMeta: trimMeta(p.ObjectMeta)}
-	if !slices.ContainsFunc(p.Spec.Volumes, func(v corev1.Volume) bool { return ClaimName(p, v) != "" }) {
+	if !slices.ContainsFunc(p.Spec.Volumes, func(v corev1.Volume) bool { return ClaimName(p, v) != "" || v.VsphereVolume != nil }) {
 		return kept
 	}
 	if owner := metav1.GetControllerOf(p); owner != nil {
@@ -88,6 +88,9 @@ func trimVolume(pv *corev1.PersistentVolume) *corev1.PersistentVolume {
 	kept := &corev1.PersistentVolume{ObjectMeta: trimMeta(pv.ObjectMeta), Spec: corev1.PersistentVolumeSpec{
 		NodeAffinity: pv.Spec.NodeAffinity, StorageClassName: pv.Spec.StorageClassName,
 	}}
+	if inTree := pv.Spec.VsphereVolume; inTree != nil {
+		kept.Spec.VsphereVolume = &corev1.VsphereVirtualDiskVolumeSource{VolumePath: inTree.VolumePath}
+	}
 	if csi := pv.Spec.CSI; csi != nil {
 		kept.Spec.CSI = &corev1.CSIPersistentVolumeSource{Driver: csi.Driver, VolumeHandle: csi.VolumeHandle}
 		if mode := pv.Spec.VolumeMode; mode == nil || *mode != corev1.PersistentVolumeBlock {

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -21,13 +22,11 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/vmdk-csi/vmdk-csi/internal/fleet"
+	"github.com/vmdk-csi/vmdk-csi/pkg/config"
 	"github.com/vmdk-csi/vmdk-csi/pkg/vsphere"
 )
 
 const (
-	// tagLabelPrefix is the official driver's, so that its StorageClasses and volumes keep their zones.
-	tagLabelPrefix = "topology.csi.vmware.com/"
-
 	minLabelDelay = 500 * time.Millisecond
 	maxLabelDelay = time.Minute
 )
@@ -72,9 +71,9 @@ func (l *Labeler) Run(ctx context.Context, vc *fleet.Fleet) {
 }
 
 func (l *Labeler) labelAll(ctx context.Context, vc *fleet.Fleet) error {
-	categories := vc.Config().TopologyCategories
+	cfg := vc.Config()
 	nodes, _ := l.nodes.List(labels.Everything())
-	nodes = slices.DeleteFunc(nodes, func(node *corev1.Node) bool { return len(lacking(node, categories)) == 0 })
+	nodes = slices.DeleteFunc(nodes, func(node *corev1.Node) bool { return len(lacking(node, cfg)) == 0 })
 	var failures []error
 	byVCenter := map[*vsphere.Client][]*corev1.Node{}
 	for _, node := range nodes {
@@ -86,7 +85,7 @@ func (l *Labeler) labelAll(ctx context.Context, vc *fleet.Fleet) error {
 	}
 	results := make(chan error)
 	for client, own := range byVCenter {
-		go func() { results <- l.labelIn(ctx, client, own, categories) }()
+		go func() { results <- l.labelIn(ctx, client, own, cfg) }()
 	}
 	for range byVCenter {
 		failures = append(failures, <-results)
@@ -95,11 +94,11 @@ func (l *Labeler) labelAll(ctx context.Context, vc *fleet.Fleet) error {
 }
 
 // labelIn labels the nodes of one vCenter.
-func (l *Labeler) labelIn(ctx context.Context, vc *vsphere.Client, nodes []*corev1.Node, categories []string) error {
+func (l *Labeler) labelIn(ctx context.Context, vc *vsphere.Client, nodes []*corev1.Node, cfg *config.Config) error {
 	var failures []error
 	err := vc.ReadTags(ctx, func(ctx context.Context, tags *vsphere.Tags) {
 		for _, node := range nodes {
-			if err := l.label(ctx, tags, node, lacking(node, categories)); err != nil {
+			if err := l.label(ctx, tags, node, cfg); err != nil {
 				failures = append(failures, fmt.Errorf("node %s: %w", node.Name, err))
 			}
 		}
@@ -107,16 +106,31 @@ func (l *Labeler) labelIn(ctx context.Context, vc *vsphere.Client, nodes []*core
 	return errors.Join(append(failures, err)...)
 }
 
-func lacking(node *corev1.Node, categories []string) []string {
-	return slices.DeleteFunc(slices.Clone(categories), func(category string) bool { return node.Labels[tagLabelPrefix+category] != "" })
+// TagLabels returns the keys of the labels that a configuration takes from tags.
+func TagLabels(cfg *config.Config) (keys []string) {
+	for _, category := range cfg.TopologyCategories {
+		keys = append(keys, cfg.LabelOf(category))
+	}
+	return keys
 }
 
-func (l *Labeler) label(ctx context.Context, tags *vsphere.Tags, node *corev1.Node, categories []string) error {
+// lacking returns the labels that a Node has yet to get, by category.
+func lacking(node *corev1.Node, cfg *config.Config) map[string]string {
+	keys := map[string]string{}
+	for _, category := range cfg.TopologyCategories {
+		if key := cfg.LabelOf(category); node.Labels[key] == "" {
+			keys[category] = key
+		}
+	}
+	return keys
+}
+
+func (l *Labeler) label(ctx context.Context, tags *vsphere.Tags, node *corev1.Node, cfg *config.Config) error {
 	found, err := tags.Around(ctx, VMUUIDs(node))
 	if err != nil {
 		return err
 	}
-	values, err := zoneLabels(found, categories)
+	values, err := zoneLabels(found, lacking(node, cfg))
 	if err != nil {
 		return err
 	}
@@ -132,9 +146,9 @@ func (l *Labeler) label(ctx context.Context, tags *vsphere.Tags, node *corev1.No
 	return nil
 }
 
-func zoneLabels(tags map[string][]string, categories []string) (map[string]string, error) {
+func zoneLabels(tags map[string][]string, keys map[string]string) (map[string]string, error) {
 	values := map[string]string{}
-	for _, category := range categories {
+	for _, category := range slices.Sorted(maps.Keys(keys)) {
 		names := tags[category]
 		switch {
 		case len(names) == 0:
@@ -145,7 +159,7 @@ func zoneLabels(tags map[string][]string, categories []string) (map[string]strin
 		if problems := validation.IsValidLabelValue(names[0]); len(problems) > 0 {
 			return nil, fmt.Errorf("the tag %q of category %q cannot be a label, so rename it: %s", names[0], category, strings.Join(problems, "; "))
 		}
-		values[tagLabelPrefix+category] = names[0]
+		values[keys[category]] = names[0]
 	}
 	return values, nil
 }

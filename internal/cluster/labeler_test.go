@@ -123,6 +123,20 @@ func TestNodesGetTheNearestTagsAndOneWithoutHoldsUpNoOther(t *testing.T) {
 	assert.Zero(t, z.sim.Counts().TotalCalls())
 }
 
+func TestZoneAndRegionGiveTheLabelsThatTheFileNames(t *testing.T) {
+	z := newZoned(t)
+	cfg, err := config.Parse("csi-vsphere.conf", []byte(z.sim.Config(simulator.ConfigOptions{
+		Extra: "[Labels]\nregion = k8s-region\nzone = k8s-zone\n[TopologyCategory \"k8s-zone\"]\nlabel = topology.kubernetes.io/zone\n",
+	})))
+	require.NoError(t, err)
+	z.vc.SetConfig(cfg)
+	z.add("node-1", byProviderID)
+	require.NoError(t, z.labeler.labelAll(t.Context(), z.vc))
+	node, err := z.kube.CoreV1().Nodes().Get(t.Context(), "node-1", metav1.GetOptions{})
+	require.NoError(t, err)
+	assert.Equal(t, map[string]string{corev1.LabelFailureDomainBetaRegion: "eu", corev1.LabelTopologyZone: "a"}, node.Labels)
+}
+
 func TestALabelIsNeverChanged(t *testing.T) {
 	z := newZoned(t)
 	z.add("node-1", func(node *corev1.Node, uuid string) {
@@ -163,8 +177,8 @@ func TestAPasswordThatChangedUnderTheSessionLocksNoAccount(t *testing.T) {
 }
 
 func TestTagsThatMakeNoLabelAreExplained(t *testing.T) {
-	_, err := zoneLabels(map[string][]string{"zone": {"a", "b"}}, []string{"zone"})
+	_, err := zoneLabels(map[string][]string{"zone": {"a", "b"}}, map[string]string{"zone": zoneKey})
 	require.ErrorContains(t, err, "keep one")
-	_, err = zoneLabels(map[string][]string{"zone": {"Zone A"}}, []string{"zone"})
+	_, err = zoneLabels(map[string][]string{"zone": {"Zone A"}}, map[string]string{"zone": zoneKey})
 	require.ErrorContains(t, err, "rename it")
 }

@@ -13,9 +13,17 @@ type home struct{ datastore, host string }
 
 func (h home) String() string { return h.datastore + "@" + h.host }
 
+// HostOfHome returns the vCenter that a stored home names, or "".
+func HostOfHome(stored string) string { return parseHome(stored).host }
+
+func parseHome(stored string) (h home) {
+	h.datastore, h.host, _ = strings.Cut(stored, "@")
+	return h
+}
+
 func (f *Fleet) homeOf(volumeID string) (h home) {
 	if f.options.HomeOf != nil {
-		h.datastore, h.host, _ = strings.Cut(f.options.HomeOf(volumeID), "@")
+		h = parseHome(f.options.HomeOf(volumeID))
 	}
 	return h
 }

@@ -21,11 +21,10 @@ func Disk(handle string) (id string, ok bool) {
 // IsShare reports whether a handle names a vSAN file share of the official driver.
 func IsShare(handle string) bool { return strings.HasPrefix(strings.ToLower(handle), "file:") }
 
-// IsShareOrPath reports whether a handle names data that is not a First Class Disk: a file share of
-// the official driver, or a VMDK by its path.
-func IsShareOrPath(handle string) bool {
-	return IsShare(handle) || strings.Contains(strings.ToLower(handle), ".vmdk")
-}
+var pathPattern = regexp.MustCompile(`(?i)^\s*(\[|/vmfs/|ds://)|\.vmdk`)
+
+// IsPath reports whether a handle is meant as the path of a VMDK, as an in-tree volume's is. It may be malformed.
+func IsPath(handle string) bool { return !IsShare(handle) && pathPattern.MatchString(handle) }
 
 // Normalize returns a disk's or a snapshot's ID in lower case. It leaves any other handle as it is,
 // since paths are case-sensitive.

@@ -24,13 +24,15 @@ func FuzzASnapshotIDIsTwoUUIDsOrNothing(f *testing.F) {
 func TestOnlyIDsLoseTheirCapitals(t *testing.T) {
 	upper := strings.ToUpper(sampleID)
 	for _, c := range []struct {
-		handle, normal    string
-		disk, shareOrPath bool
+		handle, normal string
+		disk, path     bool
 	}{
 		{sampleID, sampleID, true, false},
 		{upper, sampleID, true, false},
 		{Snapshot(upper, upper), sampleID + "+" + sampleID, false, false},
-		{"FILE:" + upper, "FILE:" + upper, false, true},
+		{"FILE:" + upper, "FILE:" + upper, false, false},
+		{" [Fast] kubevols/a", " [Fast] kubevols/a", false, true},
+		{"/vmfs/volumes/fast/a", "/vmfs/volumes/fast/a", false, true},
 		{"[Fast] kubevols/A.VMDK", "[Fast] kubevols/A.VMDK", false, true},
 		{sampleID + "\n", sampleID + "\n", false, false},
 		{"", "", false, false},
@@ -38,6 +40,6 @@ func TestOnlyIDsLoseTheirCapitals(t *testing.T) {
 		_, disk := Disk(c.handle)
 		assert.Equal(t, c.disk, disk, c.handle)
 		assert.Equal(t, c.normal, Normalize(c.handle))
-		assert.Equal(t, c.shareOrPath, IsShareOrPath(c.handle), c.handle)
+		assert.Equal(t, c.path, IsPath(c.handle), c.handle)
 	}
 }

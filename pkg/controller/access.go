@@ -5,11 +5,8 @@ import (
 	"fmt"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 
 	"github.com/vmdk-csi/vmdk-csi/internal/filesystem"
-	"github.com/vmdk-csi/vmdk-csi/internal/handle"
 )
 
 // errIncomplete tells a malformed capability from one that we do not support.
@@ -34,17 +31,4 @@ func checkAccess(wanted ...*csi.VolumeCapability) error {
 		}
 	}
 	return nil
-}
-
-// volumeID returns a request's volume ID as pkg/vsphere spells it. People copy IDs into static
-// PersistentVolumes in either case.
-func volumeID(id string) (string, error) {
-	switch {
-	case id == "":
-		return "", required("volume_id")
-	case handle.IsShareOrPath(id):
-		// "Not found" would let a delete report success for data that still exists.
-		return "", status.Errorf(codes.InvalidArgument, "volume %q is a file volume or a VMDK path, not a First Class Disk; `vmdk-csi import` registers a VMDK", id)
-	}
-	return handle.Normalize(id), nil
 }

@@ -3,6 +3,7 @@ package controller
 import (
 	"context"
 
+	"github.com/vmdk-csi/vmdk-csi/internal/intree"
 	"github.com/vmdk-csi/vmdk-csi/pkg/vsphere"
 )
 
@@ -15,6 +16,7 @@ type backend interface {
 	attacher
 	snapshotter
 	describer
+	intree.VCenter
 }
 
 // provisioner makes, changes and deletes volumes.

@@ -5,6 +5,8 @@ import (
 	"context"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 
 	"github.com/vmdk-csi/vmdk-csi/internal/handle"
 )
@@ -15,6 +17,9 @@ func (s *service) CreateVolume(ctx context.Context, req *csi.CreateVolumeRequest
 		return nil, err
 	}
 	if err := s.checkNewFileSystem(p, req.GetVolumeCapabilities()); err != nil {
+		return nil, err
+	}
+	if p.FromVolume, err = s.diskOf(ctx, p.FromVolume); err != nil {
 		return nil, err
 	}
 	zones, err := s.allowedZones(ctx, p, req.GetAccessibilityRequirements())
@@ -30,6 +35,12 @@ func (s *service) CreateVolume(ctx context.Context, req *csi.CreateVolumeRequest
 	topology, err := zones.topologyOf(volume, p.Zones)
 	if err != nil {
 		return nil, err
+	}
+	if p.inTree {
+		// The disk exists, so no error may be final: csi-provisioner would then forget it.
+		if err := s.Paths.Bind(ctx, s.paths, volume.Path, volume.ID); err != nil {
+			return nil, status.Error(codes.Unavailable, err.Error())
+		}
 	}
 	return &csi.CreateVolumeResponse{Volume: &csi.Volume{
 		VolumeId: volume.ID, CapacityBytes: volume.Bytes, VolumeContext: p.volumeContext(volume, req.GetVolumeCapabilities()),
@@ -71,6 +82,11 @@ func (s *service) DeleteVolume(ctx context.Context, req *csi.DeleteVolumeRequest
 	id, err := volumeID(req.GetVolumeId())
 	if err != nil {
 		return nil, err
+	}
+	if handle.IsPath(id) {
+		if id, err = s.Paths.Resolve(ctx, s.paths, id); err != nil {
+			return nil, unresolvedStatus(err, "if you know that it is, set the PersistentVolume to Retain, and delete that")
+		}
 	}
 	if err := s.provisioner.DeleteVolume(ctx, id); err != nil {
 		return nil, toStatus(err)

@@ -12,36 +12,18 @@ func (s *service) ControllerGetVolume(ctx context.Context, req *csi.ControllerGe
 	if err != nil {
 		return nil, err
 	}
-	volume, err := s.describer.GetVolume(ctx, id)
+	disk, err := s.diskOf(ctx, id)
+	if err != nil {
+		return nil, err
+	}
+	volume, err := s.describer.GetVolume(ctx, disk)
 	if err != nil {
 		return nil, toStatus(err)
 	}
 	return &csi.ControllerGetVolumeResponse{
-		Volume: &csi.Volume{VolumeId: volume.ID, CapacityBytes: volume.Bytes},
+		Volume: &csi.Volume{VolumeId: id, CapacityBytes: volume.Bytes},
 		Status: &csi.ControllerGetVolumeResponse_VolumeStatus{PublishedNodeIds: volume.Nodes},
 	}, nil
-}
-
-// ListVolumes uses a page's last ID as its token, so volumes that come and go shift no later page.
-func (s *service) ListVolumes(ctx context.Context, req *csi.ListVolumesRequest) (*csi.ListVolumesResponse, error) {
-	if req.GetMaxEntries() < 0 {
-		return nil, errNegativePage
-	}
-	volumes, more, err := s.describer.ListVolumes(ctx, req.GetStartingToken(), int(req.GetMaxEntries()))
-	if err != nil {
-		return nil, listStatus(err)
-	}
-	res := &csi.ListVolumesResponse{}
-	for _, volume := range volumes {
-		res.Entries = append(res.Entries, &csi.ListVolumesResponse_Entry{
-			Volume: &csi.Volume{VolumeId: volume.ID, CapacityBytes: volume.Bytes},
-			Status: &csi.ListVolumesResponse_VolumeStatus{PublishedNodeIds: volume.Nodes},
-		})
-	}
-	if more {
-		res.NextToken = volumes[len(volumes)-1].ID
-	}
-	return res, nil
 }
 
 func (s *service) ValidateVolumeCapabilities(ctx context.Context, req *csi.ValidateVolumeCapabilitiesRequest) (*csi.ValidateVolumeCapabilitiesResponse, error) {
@@ -55,6 +37,9 @@ func (s *service) ValidateVolumeCapabilities(ctx context.Context, req *csi.Valid
 	unsupported := checkAccess(req.GetVolumeCapabilities()...)
 	if errors.Is(unsupported, errIncomplete) {
 		return nil, invalid(unsupported)
+	}
+	if id, err = s.diskOf(ctx, id); err != nil {
+		return nil, err
 	}
 	if _, err := s.describer.GetVolume(ctx, id); err != nil {
 		return nil, toStatus(err)

@@ -19,10 +19,15 @@ func (s *service) ControllerGetVolumeHealth(ctx context.Context, req *csi.Contro
 	if err != nil {
 		return nil, err
 	}
-	health, err := s.describer.VolumeHealth(ctx, id)
+	disk, err := s.diskOf(ctx, id)
+	if err != nil {
+		return nil, err
+	}
+	health, err := s.describer.VolumeHealth(ctx, disk)
 	if err != nil {
 		return nil, toStatus(err)
 	}
+	health.VolumeID = id
 	return &csi.ControllerGetVolumeHealthResponse{VolumeHealth: toHealth(health)}, nil
 }
 

@@ -31,6 +31,9 @@ func (s *service) ControllerExpandVolume(ctx context.Context, req *csi.Controlle
 		return nil, err
 	}
 
+	if id, err = s.diskOf(ctx, id); err != nil {
+		return nil, err
+	}
 	if bytes, err = s.provisioner.ExpandVolume(ctx, id, bytes); err != nil {
 		return nil, toStatus(err)
 	}
@@ -46,6 +49,9 @@ func (s *service) ControllerModifyVolume(ctx context.Context, req *csi.Controlle
 	policy, err := parseMutable(req.GetMutableParameters())
 	if err != nil {
 		return nil, invalid(err)
+	}
+	if id, err = s.diskOf(ctx, id); err != nil {
+		return nil, err
 	}
 	if err := s.provisioner.SetPolicy(ctx, id, policy); err != nil {
 		return nil, toStatus(err)

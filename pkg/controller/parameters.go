@@ -35,11 +35,16 @@ type parameters struct {
 	mode   vsphere.DiskMode
 	format filesystem.Format
 	trim   bool
+	// inTree says that the class is one of the in-tree plugin.
+	inTree bool
 }
 
 // volumeContext is what the attach and the node plugin need to know of a new volume.
 func (p parameters) volumeContext(volume vsphere.Volume, uses []*csi.VolumeCapability) map[string]string {
 	attributes := map[string]string{diskModeKey: string(p.mode), handle.HomeKey: volume.Home}
+	if p.inTree {
+		attributes[initialPathKey] = volume.Path
+	}
 	if slices.ContainsFunc(uses, func(use *csi.VolumeCapability) bool { return use.GetBlock() != nil }) {
 		return attributes // its pods may write anything, anywhere
 	}
@@ -104,7 +109,12 @@ func eachParameter(given map[string]string, set func(name, value string) error) 
 }
 
 func (p *parameters) set(name, value string) (err error) {
+	if original, migrated := strings.CutSuffix(name, migrationSuffix); migrated {
+		return p.setMigrated(original, value)
+	}
 	switch name {
+	case migrationKey:
+		p.inTree, err = parseMigration(value)
 	case "datastore":
 		p.Datastore = value
 	case "datastoreurl":

@@ -9,6 +9,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/vmdk-csi/vmdk-csi/internal/filesystem"
+	"github.com/vmdk-csi/vmdk-csi/internal/handle"
 )
 
 func (s *service) ControllerPublishVolume(ctx context.Context, req *csi.ControllerPublishVolumeRequest) (*csi.ControllerPublishVolumeResponse, error) {
@@ -33,9 +34,12 @@ func (s *service) ControllerPublishVolume(ctx context.Context, req *csi.Controll
 		return nil, invalid(err)
 	}
 
+	if id, err = s.diskOf(ctx, id); err != nil {
+		return nil, err
+	}
 	uuid, err := s.attacher.Attach(ctx, id, strings.ToLower(req.GetNodeId()), mode)
 	if err != nil {
-		return nil, toStatus(err)
+		return nil, explainGone(err, req.GetVolumeId())
 	}
 	return &csi.ControllerPublishVolumeResponse{PublishContext: map[string]string{"diskUUID": uuid}}, nil
 }
@@ -45,7 +49,19 @@ func (s *service) ControllerUnpublishVolume(ctx context.Context, req *csi.Contro
 	if err != nil {
 		return nil, err
 	}
-	if err := s.attacher.Detach(ctx, id, strings.ToLower(req.GetNodeId())); err != nil {
+	nodeID := strings.ToLower(req.GetNodeId())
+	if handle.IsPath(id) {
+		switch id, err = s.Paths.ResolveForDetach(ctx, s.paths, id, nodeID); {
+		case err != nil:
+			return nil, unresolvedStatus(err, "once you have seen that the node's VM does not have it, remove the VolumeAttachment's finalizer")
+		case id == "":
+			return &csi.ControllerUnpublishVolumeResponse{}, nil
+		}
+	}
+	if err := s.Paths.CheckSoleUser(ctx, s.paths, req.GetVolumeId(), id, nodeID); err != nil {
+		return nil, toStatus(err)
+	}
+	if err := s.attacher.Detach(ctx, id, nodeID); err != nil {
 		return nil, toStatus(err)
 	}
 	return &csi.ControllerUnpublishVolumeResponse{}, nil

@@ -4,11 +4,13 @@
 package controller
 
 import (
+	"cmp"
 	"context"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/vmdk-csi/vmdk-csi/internal/intree"
 	"github.com/vmdk-csi/vmdk-csi/pkg/vsphere"
 )
 
@@ -24,6 +26,8 @@ type Options struct {
 	// AllowedTopologies gives that field of a claim's StorageClass. Its error is Kubernetes' own. With it, a volume
 	// names no zone outside them.
 	AllowedTopologies func(ctx context.Context, namespace, claim string) ([]corev1.TopologySelectorTerm, error)
+	// Paths is for the driver's own use: what it has learned of in-tree volumes, which failover shares.
+	Paths *intree.Book
 }
 
 type service struct {
@@ -34,6 +38,7 @@ type service struct {
 	attacher    attacher
 	snapshotter snapshotter
 	describer   describer
+	paths       intree.VCenter
 }
 
 // New returns the service. It answers while vc is running.
@@ -41,7 +46,8 @@ func New(vc *vsphere.Client, opts Options) csi.ControllerServer { return NewOn(v
 
 // NewOn is New for the driver's own use with several vCenters. What it asks of vc can change in any release.
 func NewOn(vc backend, opts Options) csi.ControllerServer {
-	return &service{Options: opts, provisioner: vc, attacher: vc, snapshotter: vc, describer: vc}
+	opts.Paths = cmp.Or(opts.Paths, &intree.Book{})
+	return &service{Options: opts, provisioner: vc, attacher: vc, snapshotter: vc, describer: vc, paths: vc}
 }
 
 var capabilities = []csi.ControllerServiceCapability_RPC_Type{

@@ -27,10 +27,15 @@ func (s *service) CreateSnapshot(ctx context.Context, req *csi.CreateSnapshotReq
 	if err := eachParameter(req.GetParameters(), noSnapshotParameter); err != nil {
 		return nil, invalid(err)
 	}
-	snapshot, err := s.snapshotter.CreateSnapshot(ctx, id, req.GetName())
+	disk, err := s.diskOf(ctx, id)
+	if err != nil {
+		return nil, err
+	}
+	snapshot, err := s.snapshotter.CreateSnapshot(ctx, disk, req.GetName())
 	if err != nil {
 		return nil, toStatus(err)
 	}
+	snapshot.VolumeID = id
 	return &csi.CreateSnapshotResponse{Snapshot: toSnapshot(snapshot)}, nil
 }
 
@@ -82,6 +87,14 @@ func (s *service) ListSnapshots(ctx context.Context, req *csi.ListSnapshotsReque
 
 func (s *service) listSnapshots(ctx context.Context, req *csi.ListSnapshotsRequest) (page []vsphere.Snapshot, more bool, _ error) {
 	source := handle.Normalize(req.GetSourceVolumeId())
+	if handle.IsPath(source) {
+		var err error
+		if source, err = s.Paths.Resolve(ctx, s.paths, source); errors.Is(err, vsphere.ErrVolumeNotFound) {
+			return nil, false, nil
+		} else if err != nil {
+			return nil, false, err
+		}
+	}
 	if req.GetSnapshotId() == "" {
 		return s.snapshotter.ListSnapshots(ctx, source, req.GetStartingToken(), int(req.GetMaxEntries()))
 	}

@@ -59,7 +59,7 @@ func (s *service) allowedZones(ctx context.Context, p parameters, r *csi.Topolog
 
 func admits(term corev1.TopologySelectorTerm, segments map[string]string) bool {
 	for _, e := range term.MatchLabelExpressions {
-		if !slices.Contains(e.Values, segments[e.Key]) {
+		if !slices.Contains(e.Values, segmentOf(segments, e.Key)) {
 			return false
 		}
 	}

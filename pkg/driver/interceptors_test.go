@@ -25,6 +25,7 @@ func TestFieldsPassAtTheirLimitAndFailPastIt(t *testing.T) {
 		limit   int
 		request func(string) proto.Message
 	}{
+		"volume_id":   {4095, func(s string) proto.Message { return &csi.DeleteVolumeRequest{VolumeId: "[" + s[1:]} }},
 		"name":        {128, func(s string) proto.Message { return &csi.CreateVolumeRequest{Name: s} }},
 		"node_id":     {256, func(s string) proto.Message { return &csi.ControllerPublishVolumeRequest{NodeId: s} }},
 		"target_path": {4095, func(s string) proto.Message { return &csi.NodePublishVolumeRequest{TargetPath: s} }},

@@ -10,6 +10,8 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
+
+	"github.com/vmdk-csi/vmdk-csi/internal/handle"
 )
 
 // The CSI spec sets the first three. It leaves paths to the operating system.
@@ -66,14 +68,15 @@ func checkField(field protoreflect.FieldDescriptor, value protoreflect.Value) er
 			return fmt.Errorf("%s.%w", name, err)
 		}
 	case field.Kind() == protoreflect.StringKind:
-		return checkText(name, stringLimit(name), value.String())
+		return checkText(name, stringLimit(name, value.String()), value.String())
 	}
 	return nil
 }
 
-func stringLimit(field string) int {
+func stringLimit(field, value string) int {
 	switch {
-	case strings.HasSuffix(field, "_path"):
+	// Kubernetes sends an in-tree volume's path as its ID, however long that is.
+	case strings.HasSuffix(field, "_path"), strings.HasSuffix(field, "volume_id") && handle.IsPath(value):
 		return maxPath
 	case field == "node_id":
 		return maxNodeID

@@ -15,6 +15,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/vmdk-csi/vmdk-csi/internal/cluster"
+	"github.com/vmdk-csi/vmdk-csi/internal/handle"
 	"github.com/vmdk-csi/vmdk-csi/pkg/failover/internal/decision"
 )
 
@@ -34,7 +36,11 @@ func abandonedOn(pv *corev1.PersistentVolume) (nodeIDs []string) {
 func (c *caches) abandoned(nodeID string) map[string]*corev1.PersistentVolume {
 	found := map[string]*corev1.PersistentVolume{}
 	for _, pv := range lookUp[*corev1.PersistentVolume](c.volumeIndex, byAbandonedOn, nodeID) {
-		if id := c.volumeID(pv.Name); id != "" {
+		name := cluster.HandleOf(&pv.Spec, c.driver)
+		if handle.IsPath(name) {
+			name = pv.Annotations[decision.AbandonedIDPrefix+nodeID]
+		}
+		if id, ok := handle.Disk(name); ok {
 			found[id] = pv
 		}
 	}
@@ -82,10 +88,16 @@ func (t *term) abandon(ctx context.Context, v view, volumes []string) error {
 	unrecorded := sets.New(volumes...)
 	var errs []error
 	for _, pv := range all {
-		if id := t.caches.volumeID(pv.Name); unrecorded.Has(id) {
-			errs = append(errs, t.recordAbandoned(ctx, pv, v.facts.NodeID, &v.name))
-			unrecorded.Delete(id)
+		id := t.caches.diskOf(v.name, cluster.HandleOf(&pv.Spec, t.caches.driver))
+		switch {
+		case !unrecorded.Has(id):
+			continue
+		case handle.IsPath(id): // nothing could tell when such a disk has left the VM
+			errs = append(errs, errUnresolved(id))
+		default:
+			errs = append(errs, t.recordAbandoned(ctx, pv, v.facts.NodeID, &v.name, &id))
 		}
+		unrecorded.Delete(id)
 	}
 	if len(unrecorded) > 0 {
 		errs = append(errs, fmt.Errorf("volumes %v have no PersistentVolume to keep a record on; remove the VM from the inventory to move them", sets.List(unrecorded)))
@@ -93,10 +105,13 @@ func (t *term) abandon(ctx context.Context, v view, volumes []string) error {
 	return errors.Join(errs...)
 }
 
-// recordAbandoned writes the record, or removes it for a nil name.
-func (t *term) recordAbandoned(ctx context.Context, pv *corev1.PersistentVolume, nodeID string, nodeName *string) error {
+// recordAbandoned writes the record, or removes it for a nil name and ID.
+func (t *term) recordAbandoned(ctx context.Context, pv *corev1.PersistentVolume, nodeID string, nodeName, volumeID *string) error {
 	var patch mergePatch
 	patch.Metadata.UID, patch.Metadata.Annotations = pv.UID, map[string]*string{decision.AbandonedPrefix + nodeID: nodeName}
+	if handle.IsPath(cluster.HandleOf(&pv.Spec, t.caches.driver)) {
+		patch.Metadata.Annotations[decision.AbandonedIDPrefix+nodeID] = volumeID
+	}
 	body, err := json.Marshal(patch)
 	if err != nil {
 		return err

@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/json"
 	"slices"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -45,6 +44,7 @@ func (t *term) patchNode(ctx context.Context, node *corev1.Node, annotations map
 }
 
 func (t *term) writeFence(ctx context.Context, node *corev1.Node, r decision.Fence, taints []corev1.Taint) error {
+	r.Paths = t.caches.pathsOfFenced(r)
 	body, err := json.Marshal(r)
 	if err != nil {
 		return err
@@ -59,7 +59,7 @@ func (t *term) annotate(ctx context.Context, node *corev1.Node, key string, valu
 func (t *term) releaseVolumes(ctx context.Context, node *corev1.Node, volumes []string) error {
 	marker := t.inUseName(decision.AwaitingKubelet)
 	inUse := slices.DeleteFunc(slices.Clone(node.Status.VolumesInUse), func(name corev1.UniqueVolumeName) bool {
-		return name == marker || slices.ContainsFunc(volumes, func(v string) bool { return strings.EqualFold(string(name), string(t.inUseName(v))) })
+		return name == marker || slices.Contains(volumes, t.inUseID(node.Name, name))
 	})
 	return t.send(ctx, node, mergePatch{Status: map[string][]corev1.UniqueVolumeName{"volumesInUse": append(inUse, marker)}}, "status")
 }

@@ -60,7 +60,7 @@ func (t *term) removeDisks(ctx context.Context, v view, d decision.Decision, m *
 	r, off := &removal{volumes: d.Volumes, vm: v.vm, done: make(chan struct{})}, v.facts.VM == decision.VMOff
 	remove := func(ctx context.Context) {
 		// A VM that is powered on meanwhile keeps its disks: the decision was made for one that is off.
-		r.failed = t.vc.RemoveDisks(ctx, v.facts.NodeID, r.volumes, off)
+		r.failed = failUnresolved(r.volumes, t.vc.RemoveDisks(ctx, v.facts.NodeID, r.volumes, off))
 		close(r.done)
 		t.queue.Add(v.name)
 	}

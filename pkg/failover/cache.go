@@ -19,7 +19,7 @@ import (
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/vmdk-csi/vmdk-csi/internal/cluster"
-	"github.com/vmdk-csi/vmdk-csi/internal/handle"
+	"github.com/vmdk-csi/vmdk-csi/internal/intree"
 	"github.com/vmdk-csi/vmdk-csi/pkg/failover/internal/decision"
 	"github.com/vmdk-csi/vmdk-csi/pkg/failover/internal/lists"
 )
@@ -34,6 +34,7 @@ const (
 // caches holds the cluster's objects. cluster.Trim says which of their fields are there.
 type caches struct {
 	driver string
+	paths  *intree.Book
 
 	nodes    corelisters.NodeLister
 	claims   corelisters.PersistentVolumeClaimLister
@@ -59,7 +60,7 @@ func newCaches(kube kubernetes.Interface, factory informers.SharedInformerFactor
 	pods, attachments := core.Pods().Informer(), storage.VolumeAttachments().Informer()
 	claims, volumes := core.PersistentVolumeClaims().Informer(), core.PersistentVolumes().Informer()
 	c := &caches{
-		driver: driver, namespaces: namespaces, classes: storage.StorageClasses().Lister(),
+		driver: driver, paths: &intree.Book{}, namespaces: namespaces, classes: storage.StorageClasses().Lister(),
 		nodes: core.Nodes().Lister(), claims: core.PersistentVolumeClaims().Lister(), volumes: core.PersistentVolumes().Lister(),
 		csiNodes: storage.CSINodes().Lister(), drivers: storage.CSIDrivers().Lister(),
 		nodeIndex: nodes.GetIndexer(), csiNodeIndex: csiNodes.GetIndexer(),
@@ -116,12 +117,12 @@ func nodeOfPod(p *corev1.Pod) string {
 // attachmentsOn returns a node's VolumeAttachments by volume ID.
 func (c *caches) attachmentsOn(name, nodeID string) map[string]decision.Attachment {
 	found := map[string]decision.Attachment{}
-	for _, va := range lookUp[*storagev1.VolumeAttachment](c.attachmentIndex, byNode, name) {
-		pv := va.Spec.Source.PersistentVolumeName
-		if pv == nil {
-			continue
-		}
-		if id := c.volumeID(*pv); id != "" {
+	attachments := lookUp[*storagev1.VolumeAttachment](c.attachmentIndex, byNode, name)
+	slices.SortFunc(attachments, func(a, b *storagev1.VolumeAttachment) int { return strings.Compare(a.Name, b.Name) })
+	for _, va := range attachments {
+		id := c.diskOf(name, cluster.AttachedHandle(va, c.volumes, c.driver))
+		// A disk has two if it goes by its path and by its ID. The one that is not yet being deleted counts.
+		if twin, two := found[id]; id != "" && (!two || twin.Deleting) {
 			found[id] = decision.Attachment{
 				Name: va.Name, UID: va.UID, Version: va.ResourceVersion, Deleting: va.DeletionTimestamp != nil,
 				OtherVM: publishedID(va) != nodeID, MarkedUnreachable: nodeID != "" && va.Annotations[UnreachableAnnotation] == nodeID,
@@ -130,17 +131,6 @@ func (c *caches) attachmentsOn(name, nodeID string) map[string]decision.Attachme
 		}
 	}
 	return found
-}
-
-// volumeID returns the disk behind a PersistentVolume, or "" if failover cannot fence it: it is
-// another driver's, say, or one of the official driver's file shares under that driver's name.
-func (c *caches) volumeID(pvName string) string {
-	pv, err := c.volumes.Get(pvName)
-	if err != nil || pv.Spec.CSI == nil || pv.Spec.CSI.Driver != c.driver {
-		return ""
-	}
-	id, _ := handle.Disk(pv.Spec.CSI.VolumeHandle)
-	return id
 }
 
 func (c *caches) paused() bool {

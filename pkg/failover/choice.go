@@ -69,9 +69,12 @@ func (c *caches) choose(d *decision.Pod, p *corev1.Pod) {
 func (c *caches) settingOfClasses(p *corev1.Pod) (value, by string) {
 	var values []string
 	for _, v := range p.Spec.Volumes {
-		name := c.claimedVolume(p.Namespace, cluster.ClaimName(p, v))
-		pv, err := c.volumes.Get(name)
-		if err != nil || c.volumeID(name) == "" {
+		if c.podVolumeID(p, v) == "" {
+			continue
+		}
+		pv, err := c.volumes.Get(c.claimedVolume(p.Namespace, cluster.ClaimName(p, v)))
+		if err != nil { // a volume in the pod's own spec has no class to opt it in
+			values = append(values, "")
 			continue
 		}
 		value = ""

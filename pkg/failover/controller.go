@@ -9,6 +9,7 @@
 package failover
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -29,6 +30,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/vmdk-csi/vmdk-csi/internal/cluster"
+	"github.com/vmdk-csi/vmdk-csi/internal/intree"
 	"github.com/vmdk-csi/vmdk-csi/pkg/failover/internal/decision"
 	"github.com/vmdk-csi/vmdk-csi/pkg/vsphere"
 )
@@ -56,6 +58,8 @@ type Options struct {
 	Policy     Policy
 	Election   Election
 	Metrics    prometheus.Registerer
+	// Paths is for the driver's own use: what it has learned of in-tree volumes.
+	Paths *intree.Book
 }
 
 // Controller fails nodes over while it is the leader, and is a vsphere.Guard at all times.
@@ -94,6 +98,7 @@ func New(kube kubernetes.Interface, factory informers.SharedInformerFactory, o O
 	if c.caches, err = newCaches(kube, factory, o.DriverName); err != nil {
 		return nil, err
 	}
+	c.caches.paths = cmp.Or(o.Paths, c.caches.paths)
 	if c.metrics, err = newMetrics(o.Metrics, c.caches.paused); err != nil {
 		return nil, err
 	}

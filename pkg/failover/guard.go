@@ -36,7 +36,7 @@ func (c *Controller) AllowAttach(ctx context.Context, nodeID, volumeID string) e
 		if err != nil {
 			return err
 		}
-		if r.HasVolume(volumeID) && r.NodeID == nodeID {
+		if c.caches.isFenced(r, volumeID) && r.NodeID == nodeID {
 			return fmt.Errorf("volume %s was fenced from node %s by failover; it can return once the node is Ready and has let go of it", volumeID, node.Name)
 		}
 	}

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -136,8 +135,8 @@ func (t *term) readNode(f *decision.Facts, node *corev1.Node) {
 	f.Reboot = decision.ReadReboot(node, f.NodeID)
 	f.InUse = sets.New[string]()
 	for _, name := range node.Status.VolumesInUse {
-		if id, ok := strings.CutPrefix(string(name), string(t.inUseName(""))); ok {
-			f.InUse.Insert(strings.ToLower(id))
+		if id := t.inUseID(node.Name, name); id != "" {
+			f.InUse.Insert(id)
 		}
 	}
 	f.AwaitingKubelet = f.InUse.Has(decision.AwaitingKubelet)

@@ -19,8 +19,8 @@ func described(edit func(*corev1.Pod)) decision.Pod {
 	p.Spec.Volumes = []corev1.Volume{{VolumeSource: claim("ours", false)}}
 	edit(p)
 	trimmed, _ := cluster.Trim(p)
-	return describePod(trimmed.(*corev1.Pod), func(_, name string) string {
-		return map[string]string{"ours": "v1", "web-scratch": "v2"}[name]
+	return describePod(trimmed.(*corev1.Pod), func(p *corev1.Pod, v corev1.Volume) string {
+		return map[string]string{"ours": "v1", "web-scratch": "v2"}[cluster.ClaimName(p, v)]
 	})
 }
 

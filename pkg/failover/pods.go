@@ -11,6 +11,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/vmdk-csi/vmdk-csi/internal/cluster"
+	"github.com/vmdk-csi/vmdk-csi/internal/handle"
 	"github.com/vmdk-csi/vmdk-csi/pkg/failover/internal/decision"
 )
 
@@ -22,7 +23,7 @@ func (c *caches) podsOn(node string) (live, failed []decision.Pod) {
 	objects := lookUp[*corev1.Pod](c.podIndex, byNode, node)
 	slices.SortFunc(objects, func(a, b *corev1.Pod) int { return strings.Compare(a.Namespace+"/"+a.Name, b.Namespace+"/"+b.Name) })
 	for _, object := range objects {
-		switch p := describePod(object, c.claimVolumeID); {
+		switch p := describePod(object, c.podVolumeID); {
 		case !p.FailedAt.IsZero():
 			failed = append(failed, p)
 		case len(p.Volumes) > 0 && object.Status.Phase != corev1.PodSucceeded && object.Status.Phase != corev1.PodFailed:
@@ -51,11 +52,7 @@ func (c *caches) claimedVolume(namespace, name string) string {
 	return claim.Spec.VolumeName
 }
 
-func (c *caches) claimVolumeID(namespace, name string) string {
-	return c.volumeID(c.claimedVolume(namespace, name))
-}
-
-func describePod(p *corev1.Pod, volumeID func(namespace, claim string) string) decision.Pod {
+func describePod(p *corev1.Pod, volumeID func(*corev1.Pod, corev1.Volume) string) decision.Pod {
 	d := decision.Pod{
 		Namespace: p.Namespace, Name: p.Name, UID: p.UID, Version: p.ResourceVersion, Created: p.CreationTimestamp.Time,
 		Uncounted: slices.Contains(p.Finalizers, batchv1.JobTrackingFinalizer),
@@ -78,12 +75,8 @@ func describePod(p *corev1.Pod, volumeID func(namespace, claim string) string) d
 		}
 	}
 	for _, v := range p.Spec.Volumes {
-		id := ""
-		if claim := cluster.ClaimName(p, v); claim != "" {
-			id = volumeID(p.Namespace, claim)
-		}
-		if id != "" {
-			d.Volumes = append(d.Volumes, id)
+		if id := volumeID(p, v); id != "" {
+			d.Volumes, d.OtherStorage = append(d.Volumes, id), d.OtherStorage || handle.IsPath(id)
 		} else if !cluster.NodeLocal(v) && !readOnly(v) {
 			d.OtherStorage = true
 		}

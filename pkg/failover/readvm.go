@@ -39,7 +39,7 @@ func (t *term) readVM(ctx context.Context, node *corev1.Node, f decision.Facts, 
 		r.State, r.Detail = t.proveGone(ctx, node, f)
 	}
 	r.At, r.Asked = time.Now(), f
-	return r
+	return doubtUnresolved(r, f)
 }
 
 func (t *term) proveGone(ctx context.Context, node *corev1.Node, f decision.Facts) (_ decision.VMState, detail string) {

@@ -42,7 +42,7 @@ func (t *term) sweep(ctx context.Context, nodeID string) error {
 			t.removeAbandoned(ctx, node, nodeID, d.Volumes, records, m)
 		case decision.StepForgetDisks:
 			for _, volume := range d.Volumes {
-				if err := t.recordAbandoned(ctx, records[volume], nodeID, nil); err != nil {
+				if err := t.recordAbandoned(ctx, records[volume], nodeID, nil, nil); err != nil {
 					return fmt.Errorf("step %s: %w", d.Step, err)
 				}
 			}

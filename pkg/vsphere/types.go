@@ -37,6 +37,9 @@ type Zone = model.Zone
 // Volume describes a First Class Disk.
 type Volume = model.Volume
 
+// PathTarget is what the path of an in-tree volume leads to.
+type PathTarget = model.PathTarget
+
 // Snapshot describes a snapshot of a First Class Disk.
 type Snapshot = model.Snapshot
 

@@ -59,5 +59,4 @@ func TestVolumeOnASilentDatastoreIsNotGone(t *testing.T) {
 func TestDeleteDoesNotClaimToHaveDeletedOtherKindsOfVolume(t *testing.T) {
 	f := newFixture(t, simulator.Options{})
 	f.wantCode(f.delete("file:53bf6fb7-fe9f-4bf8-9fd8-7a589bf77760"), codes.InvalidArgument, "file volume")
-	f.wantCode(f.delete("[shared-1] kubevols/a.vmdk"), codes.InvalidArgument, "vmdk-csi import")
 }

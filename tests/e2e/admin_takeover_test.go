@@ -102,17 +102,17 @@ func (c *Cluster) provisionAsOfficial(claim, clusterID string) simulator.Disk {
 	return disk
 }
 
-func (c *Cluster) attachAsOfficial(disk simulator.Disk) {
+func (c *Cluster) attachAsOfficial(pv string, disk simulator.Disk) {
 	var attachment storagev1.VolumeAttachment
-	c.Eventually(disk.Name+" is to be attached", func() error {
+	c.Eventually(pv+" is to be attached", func() error {
 		for _, attachment = range c.Attachments() {
-			if *attachment.Spec.Source.PersistentVolumeName == disk.Name {
+			if *attachment.Spec.Source.PersistentVolumeName == pv {
 				return nil
 			}
 		}
 		return errors.New("it has no VolumeAttachment")
 	})
-	require.NoError(c.T, c.Sim.Attach(attachment.Spec.NodeName, disk.ID))
+	require.NoError(c.T, c.Sim.Attach(attachment.Spec.NodeName, disk.Path))
 	c.Kubectl("patch", "volumeattachment", attachment.Name, "--type=merge", "--patch", fmt.Sprintf(
 		`{"metadata": {"annotations": {"csi.alpha.kubernetes.io/node-id": %q}, "finalizers": ["external-attacher/csi-vsphere-vmware-com"]}}`, c.Sim.VM(attachment.Spec.NodeName).UUID))
 	c.Kubectl("patch", "volumeattachment", attachment.Name, "--subresource=status", "--type=merge", "--patch", fmt.Sprintf(
@@ -163,8 +163,8 @@ func TestTakeover(t *testing.T) {
 	_, err = c.Lab.Kubectl(c.Context(), manifests, "apply", "--filename=-")
 	require.NoError(t, err)
 	claims := c.StatefulSet(Workload{Name: "db", PreferNode: "node-1", Volumes: []Volume{{Class: "official"}, {Name: "logs", Class: "official"}}})
-	c.attachAsOfficial(data)
-	c.attachAsOfficial(logs)
+	c.attachAsOfficial(data.Name, data)
+	c.attachAsOfficial(logs.Name, logs)
 	before := c.WaitAllWriting(claims...)
 	require.Equal(t, "node-1", before[0].Node)
 	monday := c.Written("logs-db-0")
@@ -188,12 +188,7 @@ func TestTakeover(t *testing.T) {
 	_, err = c.inController("", "import", "--adopt", foreign.ID)
 	require.NoError(t, err)
 
-	// Kubelet looks for a volume to grow when its pod changes, and otherwise only every minute or so.
-	c.Eventually("the file system has grown", func() error {
-		c.Kubectl("annotate", "--overwrite", "pod", "db-0", fmt.Sprintf("poked=%d", time.Now().Unix()))
-		size := c.Kubectl("get", "pvc", "data-db-0", "--output=jsonpath={.status.capacity.storage}")
-		return Expect(size == "400Mi", "it has %s", size)
-	})
+	c.waitGrown("db-0", "data-db-0", "400Mi")
 	pod := c.WaitReady("db-0")
 	assert.Equal(t, before[0].PodUID, string(pod.UID))
 	assert.Zero(t, pod.Status.ContainerStatuses[0].RestartCount)

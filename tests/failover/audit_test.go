@@ -15,6 +15,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/vmdk-csi/vmdk-csi/internal/fleet"
 	"github.com/vmdk-csi/vmdk-csi/pkg/failover"
 	"github.com/vmdk-csi/vmdk-csi/pkg/vsphere"
 )
@@ -182,7 +183,7 @@ func (w *world) auditPodWrite(p *pod, method, kind string) step {
 }
 
 func (w *world) couldWrite(p *pod) bool {
-	return w.onItsVM(p) && w.sim.VM(p.node).Power != types.VirtualMachinePowerStatePoweredOff
+	return w.onItsVM(p) && w.vCenters.VM(p.node).Power != types.VirtualMachinePowerStatePoweredOff
 }
 
 func (w *world) auditSpec(before, patch *corev1.Node) string {
@@ -202,7 +203,7 @@ func (w *world) auditSpec(before, patch *corev1.Node) string {
 	case patch.Annotations[rebootedAtAnnotation] != "":
 		return "count-reboot"
 	case isOut && !wasOut:
-		assert.NotEqual(w.t, types.VirtualMachinePowerStatePoweredOn, w.sim.VM(before.Name).Power, "a running VM is declared out of service")
+		assert.NotEqual(w.t, types.VirtualMachinePowerStatePoweredOn, w.vCenters.VM(before.Name).Power, "a running VM is declared out of service")
 		assert.NotEqual(w.t, corev1.ConditionTrue, before.Status.Conditions[0].Status, "a Ready node is declared out of service")
 		return "out-of-service"
 	case fences(patch) && !fences(before):
@@ -219,14 +220,14 @@ func (w *world) auditSpec(before, patch *corev1.Node) string {
 
 // auditedVCenter records the writes to vCenter.
 type auditedVCenter struct {
-	*vsphere.Client
+	*fleet.Fleet
 	replica *replica
 }
 
 func (a auditedVCenter) stepOn(nodeID, name string) step {
 	w := a.replica.world
 	for _, node := range []string{w.lost, w.spare, w.third} {
-		if w.sim.VM(node).UUID == nodeID {
+		if w.vCenters.VM(node).UUID == nodeID {
 			return step{node, name}
 		}
 	}
@@ -234,7 +235,7 @@ func (a auditedVCenter) stepOn(nodeID, name string) step {
 }
 
 func (a auditedVCenter) VM(ctx context.Context, nodeID string) (vsphere.VM, error) {
-	vm, err := a.Client.VM(ctx, nodeID)
+	vm, err := a.Fleet.VM(ctx, nodeID)
 	if vm.State == vsphere.VMRunning {
 		a.replica.seenRunning.Store(nodeID, true)
 	}
@@ -243,7 +244,7 @@ func (a auditedVCenter) VM(ctx context.Context, nodeID string) (vsphere.VM, erro
 
 func (a auditedVCenter) RemoveDisks(ctx context.Context, nodeID string, volumeIDs []string, onlyIfOff bool) (failed map[string]error) {
 	a.replica.take(a.stepOn(nodeID, "remove-disks"), func() bool {
-		failed = a.Client.RemoveDisks(ctx, nodeID, volumeIDs, onlyIfOff)
+		failed = a.Fleet.RemoveDisks(ctx, nodeID, volumeIDs, onlyIfOff)
 		return len(failed) < len(volumeIDs)
 	})
 	return failed
@@ -251,7 +252,7 @@ func (a auditedVCenter) RemoveDisks(ctx context.Context, nodeID string, volumeID
 
 func (a auditedVCenter) PowerOff(ctx context.Context, nodeID string) (err error) {
 	a.replica.take(a.stepOn(nodeID, "power-off"), func() bool {
-		err = a.Client.PowerOff(ctx, nodeID)
+		err = a.Fleet.PowerOff(ctx, nodeID)
 		return err == nil
 	})
 	return err
@@ -259,7 +260,7 @@ func (a auditedVCenter) PowerOff(ctx context.Context, nodeID string) (err error)
 
 func (a auditedVCenter) PowerOn(ctx context.Context, nodeID string) (err error) {
 	a.replica.take(a.stepOn(nodeID, "power-on"), func() bool {
-		err = a.Client.PowerOn(ctx, nodeID)
+		err = a.Fleet.PowerOn(ctx, nodeID)
 		return err == nil
 	})
 	return err

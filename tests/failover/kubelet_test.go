@@ -49,7 +49,7 @@ func (w *world) startKubelet(name string) {
 				return
 			case <-time.After(renewPeriod):
 			}
-			if w.sim.VM(name).Power == types.VirtualMachinePowerStatePoweredOn {
+			if w.vCenters.VM(name).Power == types.VirtualMachinePowerStatePoweredOn {
 				renewTime = metav1.NowMicro()
 				w.writeLease(ctx, name, liveLeaseSeconds, renewTime)
 			}

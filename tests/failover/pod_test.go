@@ -1,6 +1,7 @@
 package failover_test
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"strings"
@@ -23,6 +24,7 @@ import (
 type pod struct {
 	name, node, volume string
 	uid                types.UID
+	path               string // by which Kubernetes knows an in-tree volume
 }
 
 func ofStatefulSet(p *corev1.Pod) { p.OwnerReferences[0].Kind = "StatefulSet" }
@@ -55,14 +57,16 @@ func (w *world) addDisk(name string) string {
 
 // addPod runs a ReplicaSet's pod on a node, with its volume attached and mounted. It needs a controller.
 func (w *world) addPod(node, name string, edits ...func(*corev1.Pod)) *pod {
-	ctx := w.t.Context()
 	p := &pod{name: w.name + "-" + name, node: node, volume: w.addDisk(name)}
 	w.addClaim(p.name, p.handle())
 	w.createPod(p, edits...)
+	return w.mount(p, storagev1.VolumeAttachmentSource{PersistentVolumeName: &p.name})
+}
 
-	attachment := &storagev1.VolumeAttachment{ObjectMeta: w.meta(p.name), Spec: storagev1.VolumeAttachmentSpec{
-		Attacher: w.driver, NodeName: node, Source: storagev1.VolumeAttachmentSource{PersistentVolumeName: &p.name},
-	}}
+// mount attaches a pod's volume, and has kubelet report it as in use.
+func (w *world) mount(p *pod, source storagev1.VolumeAttachmentSource) *pod {
+	ctx, node := w.t.Context(), p.node
+	attachment := &storagev1.VolumeAttachment{ObjectMeta: w.meta(p.name), Spec: storagev1.VolumeAttachmentSpec{Attacher: w.driver, NodeName: node, Source: source}}
 	attachment.Annotations = map[string]string{"csi.alpha.kubernetes.io/node-id": w.ids[node]}
 	w.created(w.kube.StorageV1().VolumeAttachments().Create(ctx, attachment, metav1.CreateOptions{}))
 	w.must(w.publish(p.volume, node))
@@ -75,12 +79,15 @@ func (w *world) addPod(node, name string, edits ...func(*corev1.Pod)) *pod {
 
 // addClaim makes a PersistentVolume of the driver and its claim, both with this name.
 func (w *world) addClaim(name, handle string) {
+	w.addClaimOn(name, corev1.PersistentVolumeSource{CSI: &corev1.CSIPersistentVolumeSource{Driver: w.driver, VolumeHandle: handle}})
+}
+
+func (w *world) addClaimOn(name string, source corev1.PersistentVolumeSource) {
 	ctx := w.t.Context()
 	size := corev1.ResourceList{corev1.ResourceStorage: resource.MustParse("1Gi")}
 	modes := []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOnce}
 	w.created(w.kube.CoreV1().PersistentVolumes().Create(ctx, &corev1.PersistentVolume{ObjectMeta: w.meta(name), Spec: corev1.PersistentVolumeSpec{
-		Capacity: size, AccessModes: modes,
-		PersistentVolumeSource: corev1.PersistentVolumeSource{CSI: &corev1.CSIPersistentVolumeSource{Driver: w.driver, VolumeHandle: handle}},
+		Capacity: size, AccessModes: modes, PersistentVolumeSource: source,
 	}}, metav1.CreateOptions{}))
 	w.created(w.kube.CoreV1().PersistentVolumeClaims(w.name).Create(ctx, &corev1.PersistentVolumeClaim{ObjectMeta: w.meta(name), Spec: corev1.PersistentVolumeClaimSpec{
 		VolumeName: name, AccessModes: modes, Resources: corev1.VolumeResourceRequirements{Requests: size},
@@ -106,7 +113,7 @@ func (w *world) inUseName(p *pod) corev1.UniqueVolumeName {
 }
 
 // handle is in capitals, as a static PersistentVolume may have it and vCenter does not.
-func (p *pod) handle() string { return strings.ToUpper(p.volume) }
+func (p *pod) handle() string { return cmp.Or(p.path, strings.ToUpper(p.volume)) }
 
 func (w *world) publish(volume, node string) error {
 	_, err := w.controller.vc.Attach(w.t.Context(), volume, w.ids[node], vsphere.Persistent)
@@ -146,7 +153,7 @@ func (w *world) removeFinalizers(p *pod) {
 }
 
 func (w *world) onItsVM(p *pod) bool {
-	vm := w.sim.VM(p.node)
+	vm := w.vCenters.VM(p.node)
 	return vm.Registered && slices.Contains(vm.DiskIDs(), p.volume)
 }
 

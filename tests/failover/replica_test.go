@@ -16,6 +16,8 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/vmdk-csi/vmdk-csi/internal/cluster"
+	"github.com/vmdk-csi/vmdk-csi/internal/fleet"
+	"github.com/vmdk-csi/vmdk-csi/internal/intree"
 	"github.com/vmdk-csi/vmdk-csi/pkg/config"
 	"github.com/vmdk-csi/vmdk-csi/pkg/failover"
 	"github.com/vmdk-csi/vmdk-csi/pkg/vsphere"
@@ -28,8 +30,9 @@ const namespace = "vmdk-csi"
 // A replica is one controller process.
 type replica struct {
 	world    *world
-	vc       *vsphere.Client
+	vc       *fleet.Fleet
 	failover *failover.Controller
+	paths    *intree.Book
 	metrics  *prometheus.Registry
 	cancel   context.CancelFunc
 	running  sync.WaitGroup
@@ -51,15 +54,17 @@ func (w *world) start() *replica {
 	kube, err := kubernetes.NewForConfig(asController)
 	w.must(err)
 	factory := cluster.NewInformers(kube, informers.WithTweakListOptions(func(o *metav1.ListOptions) { o.LabelSelector = worldLabel + "=" + w.name }))
+	r.paths, err = intree.New(factory, w.driver, nil)
+	w.must(err)
 	controller, err := failover.New(kube, factory, failover.Options{
-		DriverName: w.driver, Policy: w.policy, Metrics: r.metrics,
+		DriverName: w.driver, Policy: w.policy, Metrics: r.metrics, Paths: r.paths,
 		Election: failover.Election{Namespace: namespace, LeaseDuration: w.leaseDuration, RenewDeadline: w.leaseDuration * 3 / 4, RetryPeriod: time.Second},
 	})
 	w.must(err)
-	cfg, err := config.Load(w.sim.ConfigFile())
+	cfg, err := config.LoadAll(w.vCenters.ConfigFile())
 	w.must(err)
 	r.failover = controller
-	r.vc = vsphere.New(cfg, vsphere.Options{Guard: controller, Arriving: controller.Arriving, Nodes: cluster.NodeIDs(factory, w.driver)})
+	r.vc = fleet.New(cfg, vsphere.Options{Guard: controller, Arriving: controller.Arriving, Nodes: cluster.NodeIDs(factory, w.driver)})
 
 	factory.Start(ctx.Done())
 	r.running.Go(func() { r.vc.Run(ctx) })

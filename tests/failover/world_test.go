@@ -37,8 +37,10 @@ var worlds atomic.Int32
 type world struct {
 	t            *testing.T
 	name, driver string
-	sim          *simulator.Sim
-	kube         kubernetes.Interface
+	// sim is the first of vCenters, and in most tests the only one.
+	sim      *simulator.Sim
+	vCenters *simulator.Group
+	kube     kubernetes.Interface
 	// Most tests lose the first node, and move its pods to the second.
 	lost, spare, third string
 	ids                map[string]string // by node name
@@ -61,14 +63,14 @@ type world struct {
 
 func newWorld(t *testing.T) *world { return newWorldOn(t, simulator.Options{}) }
 
-func newWorldOn(t *testing.T, vCenter simulator.Options) *world {
+func newWorldOn(t *testing.T, each ...simulator.Options) *world {
 	if noKubernetes != nil {
 		asroot.Lacks(t, "Kubernetes: "+noKubernetes.Error())
 	}
 	t.Parallel()
-	name := fmt.Sprintf("w%d", worlds.Add(1))
+	name, vCenters := fmt.Sprintf("w%d", worlds.Add(1)), simulator.NewGroup(t, each...)
 	w := &world{
-		t: t, name: name, driver: name + ".csi.vmdk.dev", kube: controlPlane.Client, sim: simulator.New(t, vCenter),
+		t: t, name: name, driver: name + ".csi.vmdk.dev", kube: controlPlane.Client, vCenters: vCenters, sim: vCenters.Sims[0],
 		lost: name + "-lost", spare: name + "-spare", third: name + "-third", ids: map[string]string{}, hooks: map[string]func(){},
 		kubelets: map[string]func(){},
 		policy:   failover.Policy{Enabled: true, Unresponsive: failover.Detach, CatchRestarts: true}, leaseDuration: patience,

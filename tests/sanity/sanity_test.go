@@ -128,7 +128,7 @@ func startDriver(t *testing.T, method vsphere.AttachMethod) sanity.TestConfig {
 	running.Go(func() { vc.Run(ctx) })
 	running.Go(func() {
 		err := driver.Serve(ctx, driver.Options{
-			Name: driver.DefaultName, Endpoint: cfg.Address, Controller: controller.New(vc, controller.Options{}), Node: nodeService,
+			Name: driver.DefaultName, Endpoint: cfg.Address, Controller: controller.NewOn(vc, controller.Options{}), Node: nodeService,
 		})
 		if err != nil {
 			t.Error(err)

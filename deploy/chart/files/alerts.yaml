@@ -11,17 +11,17 @@ groups:
           description: Without one, no volume attaches and no node fails over. Check the pods in {{ $labels.namespace }}.
 
       - alert: VmdkCsiVCenterUnavailable
-        expr: max by (namespace) (vmdk_csi_vcenter_session_up{namespace="vmdk-csi"}) == 0
+        expr: max by (namespace, vcenter) (vmdk_csi_vcenter_session_up{namespace="vmdk-csi"}) == 0
         for: 5m
         labels: {severity: critical}
         annotations:
           summary: No controller replica is connected to vCenter.
-          description: Mounted volumes work, but none attaches and no node fails over. The controller's log gives the cause.
+          description: Its mounted volumes work, but none attaches and none of its nodes fails over. The controller's log gives the cause.
 
       - alert: VmdkCsiReplicaDisconnected
         expr: |
           vmdk_csi_vcenter_session_up{namespace="vmdk-csi"} == 0
-          and on (namespace) vmdk_csi_vcenter_session_up{namespace="vmdk-csi"} == 1
+          and on (namespace, vcenter) vmdk_csi_vcenter_session_up{namespace="vmdk-csi"} == 1
         for: 5m
         labels: {severity: warning}
         annotations:
@@ -29,7 +29,7 @@ groups:
           description: If {{ $labels.pod }} is a leader, its work has stopped. Delete the pod so that another replica leads.
 
       - alert: VmdkCsiLoginPending
-        expr: max by (namespace) (vmdk_csi_vcenter_login_pending{namespace="vmdk-csi"}) == 1
+        expr: max by (namespace, vcenter) (vmdk_csi_vcenter_login_pending{namespace="vmdk-csi"}) == 1
         for: 10m
         labels: {severity: warning}
         annotations:

@@ -39,6 +39,12 @@ rules:
   - apiGroups: [""]
     resources: [nodes]
     verbs: [patch]
+  {{- if eq .Values.driverName "csi.vsphere.vmware.com" }}
+  # The driver: the disks that the official driver has noted for in-tree volumes.
+  - apiGroups: [cns.vmware.com]
+    resources: [cnsvspherevolumemigrations]
+    verbs: [list]
+  {{- end }}
   {{- if .Values.failover.enabled }}
   # Failover: the opt-ins and opt-outs on Namespaces.
   - apiGroups: [""]

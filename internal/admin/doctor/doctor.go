@@ -78,6 +78,7 @@ func checkVCenters(ctx context.Context, in *admin.Installation, r *report.Report
 	r.Add(checkAccounts(ctx, all, f)...)
 	r.Add(checkNodes(f)...)
 	r.Add(checkHA(f)...)
+	r.Add(checkInTreeVolumes(ctx, in, all, o)...)
 	r.Add(checkPlacement(ctx, all, f, zoneKeys(in, cfg))...)
 
 	// A detach that ends while vCenter is read would look like a missing disk. So Kubernetes is read again,

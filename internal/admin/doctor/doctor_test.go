@@ -258,17 +258,21 @@ func TestDoctorListsWhatATakeoverWouldNotCarryOver(t *testing.T) {
 	s.Add(&admissionv1.ValidatingWebhookConfiguration{ObjectMeta: metav1.ObjectMeta{Name: "validation.csi.vsphere.vmware.com"}})
 	btrfs := admintest.PV("btrfs", takeover.DriverName, s.NewDisk("pvc-3").ID)
 	btrfs.Spec.CSI.FSType = "btrfs"
+	plain, err := s.AddVMDK("kubevols/present.vmdk", simulator.DiskSpec{})
+	s.Must(err)
+	s.Add(admintest.InTreePV("present", plain.Path))
 	s.Add(windows, inline, zoned, btrfs, admintest.InTreePV("old", "[shared-1] kubevols/old.vmdk"), admintest.PV("share", takeover.DriverName, "file:53bf6fb7-fe9f-4bf8-9fd8-7a589bf77760"),
-		&storagev1.StorageClass{ObjectMeta: metav1.ObjectMeta{Name: "thin"}, Provisioner: "kubernetes.io/vsphere-volume"},
+		&storagev1.StorageClass{ObjectMeta: metav1.ObjectMeta{Name: "thin"}, Provisioner: "kubernetes.io/vsphere-volume", Parameters: map[string]string{"diskformat": "thin"}},
+		&storagev1.StorageClass{ObjectMeta: metav1.ObjectMeta{Name: "mirrored"}, Provisioner: "kubernetes.io/vsphere-volume", Parameters: map[string]string{"hostFailuresToTolerate": "1"}},
 		&storagev1.StorageClass{ObjectMeta: metav1.ObjectMeta{Name: "nfs"}, Provisioner: takeover.DriverName, Parameters: map[string]string{"csi.storage.k8s.io/fstype": "nfs4"}},
 		&corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "vmware-system-csi", Name: "official", Labels: map[string]string{"app": "vsphere-csi-controller"}}})
 
 	result := examine(s)
 	assert.ElementsMatch(t, []string{
-		"error in-tree-volume old", "error in-tree-volume csi-inline-node-1", "error file-volume share", "error storage-class nfs",
-		"error file-system btrfs", "warning in-tree-class thin", "warning windows win-1", "warning official-driver", "warning official-webhook",
+		"warning in-tree-volume old", "error file-volume share", "error storage-class nfs",
+		"error file-system btrfs", "error in-tree-class mirrored", "warning windows win-1", "warning official-driver", "warning official-webhook",
 	}, admintest.Problems(result))
-	assert.Contains(t, admintest.Text(t, result), "$ vmdk-csi import --context=prod pv/old\n")
+	assert.Contains(t, admintest.Text(t, result), "$ vmdk-csi import --context=prod --pvc NAMESPACE/NAME PATH\n")
 	assert.Contains(t, admintest.Text(t, result), "topology.csi.vmware.com/k8s-zone")
 }
 

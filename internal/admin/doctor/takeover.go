@@ -16,10 +16,7 @@ import (
 	"github.com/vmdk-csi/vmdk-csi/internal/takeover"
 )
 
-const (
-	inTreePlugin    = "kubernetes.io/vsphere-volume"
-	officialWebhook = "validation.csi.vsphere.vmware.com"
-)
+const officialWebhook = "validation.csi.vsphere.vmware.com"
 
 // checkTakeover lists what stands in the way of serving the official driver's volumes.
 func checkTakeover(ctx context.Context, in *admin.Installation, o survey.Objects) (findings []report.Finding) {
@@ -44,7 +41,7 @@ func checkTakeover(ctx context.Context, in *admin.Installation, o survey.Objects
 		findings = append(findings, report.Found(report.Warning, "official-webhook", "", "the official driver's admission webhook is installed; without its pods, it fails every request that it covers").
 			Fix("Delete it along with that driver.", "kubectl", "delete", "validatingwebhookconfiguration", officialWebhook))
 	}
-	return slices.Concat(findings, checkCarryOver(o), checkTopology(o, in.ControllerFlags != nil, in.TopologyKeys()))
+	return slices.Concat(findings, checkCarryOver(o), checkInTreeClasses(o), checkTopology(o, in.ControllerFlags != nil, in.TopologyKeys()))
 }
 
 // checkOtherDrivers points out the vSphere volumes that the driver does not serve under its own name.
@@ -62,13 +59,10 @@ func checkOtherDrivers(o survey.Objects) []report.Finding {
 		Fix("To see what a takeover would carry over:", "vmdk-csi", "doctor", "--driver-name", takeover.DriverName)}
 }
 
-// checkCarryOver lists the volumes, classes and nodes that the official driver serves and this one cannot.
+// checkCarryOver lists the volumes and nodes that the official driver serves and this one cannot.
 func checkCarryOver(o survey.Objects) (findings []report.Finding) {
 	for _, pv := range o.PVs {
 		switch {
-		case pv.Spec.VsphereVolume != nil:
-			findings = append(findings, report.Found(report.Error, "in-tree-volume", pv.Name, "it is a volume of the in-tree plugin, which this driver can neither attach nor detach").
-				Fix("Replace it while the official driver still runs, with the objects that this prints:", "vmdk-csi", "import", "pv/"+pv.Name))
 		case !o.IsOurs(pv):
 		case survey.IsFileVolume(pv):
 			findings = append(findings, report.Found(report.Error, "file-volume", pv.Name, "it is a vSAN file share, and this driver serves only disks").Fix("Mount the share through an NFS PersistentVolume instead."))
@@ -78,17 +72,6 @@ func checkCarryOver(o survey.Objects) (findings []report.Finding) {
 			findings = append(findings, report.Found(report.Error, "windows", pv.Name, "it holds NTFS, and this driver serves only Linux").Fix("Move its data off this cluster's driver first."))
 		case filesystem.Check(pv.Spec.CSI.FSType) != nil:
 			findings = append(findings, report.Found(report.Error, "file-system", pv.Name, "it holds %q, and this driver mounts only ext4, ext3 and xfs", pv.Spec.CSI.FSType).Fix("Copy its files to a new volume first."))
-		}
-	}
-	for _, a := range o.Attachments {
-		if a.Spec.Attacher == o.Driver && a.Spec.Source.InlineVolumeSpec != nil {
-			findings = append(findings, report.Found(report.Error, "in-tree-volume", a.Name, "a pod on node %s names a vsphereVolume in its own spec, which this driver can neither attach nor detach", a.Spec.NodeName).
-				Fix("Import that path, and have the pod use the claim."))
-		}
-	}
-	for _, class := range o.Classes {
-		if class.Provisioner == inTreePlugin {
-			findings = append(findings, report.Found(report.Warning, "in-tree-class", class.Name, "it is a StorageClass of the in-tree plugin, and will make no more volumes").Fix("Make it anew with the provisioner "+o.Driver+"."))
 		}
 	}
 	for _, node := range o.Nodes {

@@ -106,7 +106,7 @@ func (im *importer) toReplace(users []corev1.PersistentVolume, d vsphere.DiskRep
 	doubtful := ""
 	for _, pv := range users {
 		switch inTree := pv.Spec.VsphereVolume; {
-		case inTree != nil && pv.Name != d.PV && !vsphere.SameVMDK(inTree.VolumePath, given) && !vsphere.SameVMDK(inTree.VolumePath, d.Path):
+		case inTree != nil && pv.Name != d.PV && !survey.IsRecordedPath(d, inTree.VolumePath) && !vsphere.SameVMDK(inTree.VolumePath, given) && !vsphere.SameVMDK(inTree.VolumePath, d.Path):
 			doubtful = pv.Name
 		case pv.Spec.PersistentVolumeReclaimPolicy != corev1.PersistentVolumeReclaimRetain:
 			return old, refuse("PersistentVolume %s has this disk, and would delete it when you replace its claim; first run: %s", pv.Name, im.in.Suggest(admin.RetainCommand(pv.Name)...))

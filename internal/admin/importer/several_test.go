@@ -67,7 +67,11 @@ func TestTheBootDiskOfAnotherVCentersVMIsRefused(t *testing.T) {
 	boot := west.VM("node-2").BootDisk
 	require.True(t, strings.HasPrefix(boot, "[both] "), boot)
 	// Unless its VM is known, a boot disk is told only by its name, and that is not held against a First Class Disk.
-	id := east.Register(boot)
+	all, _, err := east.Installation().Open(east.Context())
+	east.Must(err)
+	defer all.Close()
+	id, err := all[0].RegisterDisk(east.Context(), boot)
+	east.Must(err)
 	requireRefused(east, importer.Options{}, id, "boot disk")
 	requireRefused(east, importer.Options{VCenter: admintest.EastHost}, id, "boot disk")
 }

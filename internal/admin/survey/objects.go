@@ -64,6 +64,22 @@ func VolumeID(pv corev1.PersistentVolume) string {
 	return handle.Normalize(pv.Spec.CSI.VolumeHandle)
 }
 
+// PathOf returns the VMDK's path by which a PersistentVolume names its disk, or "".
+func PathOf(pv corev1.PersistentVolume) string {
+	if inTree := pv.Spec.VsphereVolume; inTree != nil {
+		return inTree.VolumePath
+	}
+	if handle.IsPath(VolumeID(pv)) {
+		return VolumeID(pv)
+	}
+	return ""
+}
+
+// IsRecordedPath reports whether the controller has recorded on a disk that a path stands for it.
+func IsRecordedPath(d vsphere.DiskReport, path string) bool {
+	return slices.ContainsFunc(d.InTreePaths, func(recorded string) bool { return vsphere.SameVMDK(recorded, path) })
+}
+
 // IsFileVolume reports whether a PersistentVolume is one of the official driver's vSAN file shares.
 func IsFileVolume(pv corev1.PersistentVolume) bool { return handle.IsShare(VolumeID(pv)) }
 
@@ -72,9 +88,9 @@ func (o Objects) IsOurs(pv corev1.PersistentVolume) bool {
 	return pv.Spec.CSI != nil && pv.Spec.CSI.Driver == o.Driver
 }
 
-// Volumes returns the driver's PersistentVolumes that should have a disk.
+// Volumes returns the driver's PersistentVolumes that name a disk by its ID.
 func (o Objects) Volumes() []corev1.PersistentVolume {
-	return slices.DeleteFunc(slices.Clone(o.PVs), func(pv corev1.PersistentVolume) bool { return !o.IsOurs(pv) || IsFileVolume(pv) })
+	return slices.DeleteFunc(slices.Clone(o.PVs), func(pv corev1.PersistentVolume) bool { return !o.IsOurs(pv) || IsFileVolume(pv) || PathOf(pv) != "" })
 }
 
 // VolumeIDs returns the IDs of Volumes.
@@ -86,13 +102,13 @@ func (o Objects) VolumeIDs() (ids []string) {
 }
 
 // Users returns the PersistentVolumes of any driver that may name a disk. A volume of the in-tree plugin has
-// only a path, which Storage vMotion makes stale, so it also matches by the PersistentVolume name on the disk.
+// only a path, which Storage vMotion makes stale, so it also matches by the paths and the PersistentVolume name on the disk.
 func (o Objects) Users(d vsphere.DiskReport) (pvs []corev1.PersistentVolume) {
 	for i := range o.PVs {
 		pv := &o.PVs[i]
-		inTree := pv.Spec.VsphereVolume
+		path := PathOf(*pv)
 		byID := d.ID != "" && VolumeID(*pv) == d.ID
-		byPath := inTree != nil && (pv.Name == d.PV || vsphere.MayBeSameVMDK(inTree.VolumePath, d.Path))
+		byPath := path != "" && (pv.Name == d.PV || vsphere.MayBeSameVMDK(path, d.Path) || IsRecordedPath(d, path))
 		if byID || byPath {
 			pvs = append(pvs, *pv)
 		}

@@ -18,6 +18,7 @@ import (
 	"github.com/vmdk-csi/vmdk-csi/internal/admin"
 	"github.com/vmdk-csi/vmdk-csi/internal/admin/survey"
 	"github.com/vmdk-csi/vmdk-csi/internal/admin/text"
+	"github.com/vmdk-csi/vmdk-csi/internal/cluster"
 	"github.com/vmdk-csi/vmdk-csi/pkg/vsphere"
 )
 
@@ -28,6 +29,7 @@ const (
 	statusOK           Status = "ok"
 	statusOtherCluster Status = "other-cluster"
 	statusOtherDriver  Status = "other-driver"
+	statusInTree       Status = "in-tree"
 	statusProvisioning Status = "provisioning"
 	statusUnknown      Status = "unknown"
 	// statusRecorded is for a run without Kubernetes: the disk has this cluster's ID, and its PersistentVolume is not known.
@@ -174,8 +176,13 @@ func describe(id string, d survey.Disk, nodes map[string]string) Volume {
 // explainNoPV says why a disk has no PersistentVolume of this driver. It looks for a harmless reason first,
 // because people delete what is called an orphan.
 func explainNoPV(f survey.Facts, d survey.Disk, withPV map[string]bool) (Status, string) {
-	if users := f.Users(d.DiskReport); len(users) > 0 {
+	switch users := f.Users(d.DiskReport); {
+	case len(users) > 0 && cluster.HandleOf(&users[0].Spec, f.Driver) != "":
+		return statusInTree, "PersistentVolume " + users[0].Name + " names it by a path"
+	case len(users) > 0:
 		return statusOtherDriver, "PersistentVolume " + users[0].Name + " uses it"
+	case len(d.InTreePaths) > 0 && len(d.Holders) > 0:
+		return statusInTree, "a pod may name it in its own spec, as " + d.InTreePaths[0]
 	}
 	// Two controllers that race can each make a disk for one claim. The controller hands out the oldest, so the others are spare.
 	for id, twin := range f.Disks {

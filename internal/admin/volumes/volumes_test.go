@@ -94,3 +94,18 @@ func TestWithoutAClusterNothingIsCalledAnOrphan(t *testing.T) {
 	_, err := volumes.Run(t.Context(), s.Installation(), true)
 	assert.ErrorContains(t, err, "--kubeconfig")
 }
+
+func TestInTreeVolumeThatHasMovedIsNoOrphan(t *testing.T) {
+	s := admintest.NewSite(t, takeover.DriverName, simulator.Options{})
+	const path = "[retired] kubevols/old.vmdk"
+	moved := s.NewDisk("moved", admintest.CNSOwnerKey, simulator.DefaultClusterID)
+	all, _, err := s.Installation().Open(s.Context())
+	s.Must(err)
+	defer all.Close()
+	_, err = all[0].AdoptPath(s.Context(), path, moved.ID)
+	s.Must(err)
+	s.CatchUpCatalog()
+	s.Add(admintest.InTreePV("old", path))
+	assert.Equal(t, map[string]volumes.Status{moved.ID: "in-tree"}, statuses(listVolumes(s, false)))
+	assert.Empty(t, listVolumes(s, true).Volumes)
+}

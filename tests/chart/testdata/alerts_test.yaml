@@ -39,6 +39,14 @@ tests:
       - {expr: *firing, eval_time: 5m, exp_samples: [{labels: '{alertname="VmdkCsiReplicaDisconnected", pod="a"}', value: 1}]}
       - {expr: *firing, eval_time: 15m, exp_samples: [{labels: '{alertname="VmdkCsiVCenterUnavailable"}', value: 1}]}
 
+  - name: one of two vCenters is down
+    interval: 1m
+    input_series:
+      - {series: 'vmdk_csi_vcenter_session_up{namespace="storage", pod="a", vcenter="east"}', values: 1x10}
+      - {series: 'vmdk_csi_vcenter_session_up{namespace="storage", pod="a", vcenter="west"}', values: 0x10}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 5m, exp_samples: [{labels: '{alertname="VmdkCsiVCenterUnavailable", vcenter="west"}', value: 1}]}
+
   - name: the Secret has a password that vCenter does not accept
     interval: 1m
     input_series:

@@ -16,6 +16,9 @@ const (
 	// AbandonedPrefix, followed by a node ID, is an annotation on a PersistentVolume whose disk is abandoned on that VM.
 	// Its value is the node's name. It is not on the Node, which may be deleted long before the host is back.
 	AbandonedPrefix = "csi.vmdk.dev/abandoned-on-"
+	// AbandonedIDPrefix goes with it on an in-tree volume, and has the disk's ID. A controller that starts while the
+	// host is dead may be unable to learn that from the path.
+	AbandonedIDPrefix = "csi.vmdk.dev/abandoned-id-"
 
 	// hostPatience is how long a host must have been seen lost. It also gives vSphere HA its turn.
 	hostPatience = time.Minute

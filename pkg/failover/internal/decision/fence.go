@@ -44,6 +44,8 @@ type Fence struct {
 	Since   time.Time   `json:"since"`
 	Volumes []string    `json:"volumes,omitempty"`
 	Pods    []types.UID `json:"pods,omitempty"`
+	// Paths has the IDs of the in-tree volumes among Volumes, by their paths.
+	Paths map[string]string `json:"paths,omitempty"`
 	// OutOfService is when we set the out-of-service taint, and zero if we have not.
 	OutOfService time.Time `json:"outOfService,omitzero"`
 }

@@ -95,7 +95,7 @@ func takeRestarted(f Facts) intent {
 		case p.Stranded:
 			return stranded(p)
 		case p.OtherStorage:
-			return Holdf(ReasonOtherStorage, "pod %s can write to another driver's storage, which cannot be fenced; it starts again once the VM has booted", p)
+			return Holdf(ReasonOtherStorage, "pod %s can write to storage that cannot be fenced, such as another driver's or an unregistered VMDK; it starts again once the VM has booted", p)
 		case p.Ownerless && p.EvictedAt.IsZero():
 			return Holdf(ReasonEviction, "nothing would replace pod %s, so it starts again once the VM has booted", p)
 		}

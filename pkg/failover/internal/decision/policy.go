@@ -211,7 +211,7 @@ func takeEvicted(f Facts) intent {
 		case p.OptOut:
 			return optedOut(p)
 		case p.OtherStorage:
-			return Holdf(ReasonOtherStorage, "pod %s can write to another driver's storage, which cannot be fenced; power the VM off to move it", p)
+			return Holdf(ReasonOtherStorage, "pod %s can write to storage that cannot be fenced, such as another driver's or an unregistered VMDK; power the VM off to move it", p)
 		case !p.Replaceable && !p.OptIn:
 			return Holdf(ReasonNotReplaced, "pod %s may still be running, and Kubernetes promises that only one copy does; power the VM off, or annotate the pod, its Namespace or its StorageClass %s=true", p, SettingKey)
 		case p.Stranded:

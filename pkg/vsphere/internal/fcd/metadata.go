@@ -97,6 +97,18 @@ func (f *Disks) WriteMetadata(ctx context.Context, key serial.Key, d *Disk, valu
 	return nil
 }
 
+// AddMetadata is WriteMetadata for keys that nobody else writes. What this process has written before still stands.
+func (f *Disks) AddMetadata(ctx context.Context, key serial.Key, d *Disk, values map[string]string) error {
+	before := f.Cache.get(d.ID).written
+	err := f.WriteMetadata(ctx, key, d, values, nil)
+	if err == nil && before.current() {
+		all := maps.Clone(before.values)
+		maps.Copy(all, values)
+		f.Cache.edit(d.ID, func(e *entry) { e.written = &written{all, before.at} })
+	}
+	return err
+}
+
 // ReplaceMetadata leaves a copy with the values, and with nothing else that this driver or CNS has recorded
 // on its source.
 func (f *Disks) ReplaceMetadata(ctx context.Context, key serial.Key, d *Disk, values map[string]string) error {
@@ -133,4 +145,34 @@ func (f *Disks) ReadCatalog(ctx context.Context, ids []string) ([]vslmtypes.Vslm
 		return nil, err
 	}
 	return slices.DeleteFunc(res.Returnval, func(r vslmtypes.VslmVsoVStorageObjectResult) bool { return r.Error != nil || r.Name == "" }), nil
+}
+
+// WithKeyPrefix returns the IDs of the disks that the catalog shows with a metadata key which begins so.
+func (f *Disks) WithKeyPrefix(ctx context.Context, prefix string) (ids []string, _ error) {
+	res, err := f.searchCatalog(ctx, vslmtypes.VslmVsoVStorageObjectQuerySpec{
+		QueryField:    string(vslmtypes.VslmVsoVStorageObjectQuerySpecQueryFieldEnumMetadataKey),
+		QueryOperator: string(vslmtypes.VslmVsoVStorageObjectQuerySpecQueryOperatorEnumStartsWith),
+		QueryValue:    []string{prefix},
+	})
+	for _, id := range res.Id {
+		ids = append(ids, strings.ToLower(id.Id))
+	}
+	return ids, err
+}
+
+// searchCatalog returns the first page of the catalog's matches.
+func (f *Disks) searchCatalog(ctx context.Context, query vslmtypes.VslmVsoVStorageObjectQuerySpec) (none vslmtypes.VslmVsoVStorageObjectQueryResult, _ error) {
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	endpoint, manager, err := f.w.Catalog(ctx)
+	if err != nil {
+		return none, err
+	}
+	res, err := vslmmethods.VslmListVStorageObjectForSpec(ctx, endpoint, &vslmtypes.VslmListVStorageObjectForSpec{
+		This: manager, MaxResult: PageSize, Query: []vslmtypes.VslmVsoVStorageObjectQuerySpec{query},
+	})
+	if err != nil || res.Returnval == nil {
+		return none, err
+	}
+	return *res.Returnval, nil
 }

@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/vmware/govmomi/vim25/types"
-	vslmmethods "github.com/vmware/govmomi/vslm/methods"
 	vslmtypes "github.com/vmware/govmomi/vslm/types"
 	"k8s.io/klog/v2"
 
@@ -106,27 +105,15 @@ func (f *Disks) madeByRecentTasks(ctx context.Context, key serial.Key, names []s
 
 // namedInCatalog returns nothing if the catalog does not answer either. That risks a spare disk, and no data.
 func (f *Disks) namedInCatalog(ctx context.Context, on []inventory.Storage, names []string) (ids []string) {
-	ctx, cancel := context.WithTimeout(ctx, patience)
-	defer cancel()
-	var res *vslmtypes.VslmListVStorageObjectForSpecResponse
-	endpoint, manager, err := f.w.Catalog(ctx)
-	if err == nil {
-		res, err = vslmmethods.VslmListVStorageObjectForSpec(ctx, endpoint, &vslmtypes.VslmListVStorageObjectForSpec{
-			This: manager, MaxResult: PageSize,
-			Query: []vslmtypes.VslmVsoVStorageObjectQuerySpec{{
-				QueryField:    string(vslmtypes.VslmVsoVStorageObjectQuerySpecQueryFieldEnumName),
-				QueryOperator: string(vslmtypes.VslmVsoVStorageObjectQuerySpecQueryOperatorEnumEquals),
-				QueryValue:    names,
-			}},
-		})
-	}
+	res, err := f.searchCatalog(ctx, vslmtypes.VslmVsoVStorageObjectQuerySpec{
+		QueryField:    string(vslmtypes.VslmVsoVStorageObjectQuerySpecQueryFieldEnumName),
+		QueryOperator: string(vslmtypes.VslmVsoVStorageObjectQuerySpecQueryOperatorEnumEquals),
+		QueryValue:    names,
+	})
 	if err != nil {
 		klog.InfoS("Neither a datastore nor the disk catalog can say whether a disk exists, so a spare may be made", "name", names[0], "datastore", on[0].Name(), "cause", session.Describe(err))
 	}
-	if err != nil || res.Returnval == nil {
-		return nil
-	}
-	for _, entry := range res.Returnval.QueryResults {
+	for _, entry := range res.QueryResults {
 		// Where the datastore shows no URL, any entry may be on it.
 		if slices.ContainsFunc(on, func(s inventory.Storage) bool { return s[0].URL == "" || s.IsCalled(entry.DatastoreUrl) }) {
 			ids = append(ids, strings.ToLower(entry.Id.Id))

@@ -40,18 +40,32 @@ func (c *call) usesOf(ctx context.Context, file vmdkPath, store *inventory.Datas
 	}
 	var uses []use
 	for page := range slices.Chunk(neighbours, fcd.PageSize) {
-		objects, err := c.w.Retrieve(ctx, session.PropertiesOf(page, append([]string{"config.files.vmPathName", "config.bootOptions"}, inventory.VMProperties...)...))
+		objects, err := c.readForUses(ctx, page...)
 		if err != nil {
 			return nil, session.Unavailable("reading the VMs on datastore "+store.Name, err)
 		}
 		for _, object := range objects {
-			uses = append(uses, usesBy(object, file, uuid)...)
+			uses = append(uses, usesBy(object, c.namesOf(file, store), uuid)...)
 		}
 	}
 	return uses, nil
 }
 
-func usesBy(object types.ObjectContent, file vmdkPath, uuid string) (uses []use) {
+// readForUses reads what usesBy needs to know of VMs.
+func (c *call) readForUses(ctx context.Context, vms ...session.Ref) ([]types.ObjectContent, error) {
+	return c.w.Retrieve(ctx, session.PropertiesOf(vms, append([]string{"config.files.vmPathName", "config.bootOptions"}, inventory.VMProperties...)...))
+}
+
+// namesOf returns a file's path in each datacenter that mounts its datastore.
+func (c *call) namesOf(file vmdkPath, store *inventory.Datastore) []vmdkPath {
+	names := []vmdkPath{file}
+	for _, object := range c.w.StorageOf(store.Ref) {
+		names = append(names, vmdkPath{object.Name, file.file})
+	}
+	return names
+}
+
+func usesBy(object types.ObjectContent, names []vmdkPath, uuid string) (uses []use) {
 	m := &inventory.VM{Ref: object.Obj}
 	for _, property := range object.PropSet {
 		m.Set(property.Name, property.Val)
@@ -67,7 +81,9 @@ func usesBy(object types.ObjectContent, file vmdkPath, uuid string) (uses []use)
 		if slices.ContainsFunc(d.Files, func(name string) bool {
 			listed, err := parseVMDKPath(name)
 			mayBeSameDisk := uuid == "" || d.UUID == "" || d.UUID == uuid
-			return err == nil && (listed.base() == file.base() || (listed.mayBe(file) && mayBeSameDisk))
+			return err == nil && slices.ContainsFunc(names, func(file vmdkPath) bool {
+				return listed.base() == file.base() || (listed.mayBe(file) && mayBeSameDisk)
+			})
 		}) {
 			uses = append(uses, use{m, d, slices.Contains(boot, d.Key)})
 		}
@@ -99,7 +115,7 @@ func bootDisks(disks []inventory.Device, bootOrder []int32, vmxPath string) []in
 func refuseBootDisk(file vmdkPath, uses []use) error {
 	for _, u := range uses {
 		if u.boots {
-			return model.Errorf(model.ErrRefused, "%s is the boot disk of VM %s, so it is not imported; if it holds only data, remove it from that VM first, keeping its files", file, u.vm.Name)
+			return model.Errorf(model.ErrRefused, "%s is the boot disk of VM %s, so it cannot be a volume; if it holds only data, remove it from that VM first, keeping its files", file, u.vm.Name)
 		}
 	}
 	return nil

@@ -35,7 +35,7 @@ func (c *call) report(ctx context.Context, d *fcd.Disk, metadata map[string]stri
 	r := model.DiskReport{
 		ID: d.ID, Name: d.Name, Path: d.Path, Datastore: c.w.DatastoreName(d.Datastore), Bytes: d.Bytes, Created: d.Created,
 		Record: model.RecordOf(metadata), OutlivesVM: d.OutlivesVM, ChangeTracking: d.ChangeTracking, Snapshots: len(snapshots),
-		Unfinished: model.IsDraft(d.Name),
+		Unfinished: model.IsDraft(d.Name), InTreePaths: model.RecordedPaths(metadata, d.ID, c.Conn.Config().ClusterID),
 	}
 	if store := c.w.Datastore(d.Datastore); store != nil {
 		r.DatastoreURL = store.URL

@@ -44,14 +44,26 @@ func (svc *Service) InspectImport(ctx context.Context, idOrPath string) (model.D
 	if err != nil {
 		return model.DiskReport{}, err
 	}
-	disks, err := c.disksLike(ctx, file, true)
-	if err != nil {
+	return c.inspectFile(ctx, file)
+}
+
+func (c *call) inspectFile(ctx context.Context, file vmdk) (model.DiskReport, error) {
+	switch d, err := c.diskOf(ctx, file); {
+	case err != nil:
 		return model.DiskReport{}, err
-	}
-	if at := slices.IndexFunc(disks, file.isFileOf); at >= 0 {
-		return c.inspectRegistered(ctx, disks[at])
+	case d != nil:
+		return c.inspectRegistered(ctx, d)
 	}
 	return c.inspectPlain(ctx, file)
+}
+
+// diskOf returns the First Class Disk that a file is known to be, or nil. Only registering it tells for certain.
+func (c *call) diskOf(ctx context.Context, file vmdk) (*fcd.Disk, error) {
+	disks, err := c.disksLike(ctx, file, true)
+	if at := slices.IndexFunc(disks, file.isFileOf); at >= 0 && err == nil {
+		return disks[at], nil
+	}
+	return nil, err
 }
 
 func (c *call) inspectRegistered(ctx context.Context, d *fcd.Disk) (model.DiskReport, error) {
@@ -108,6 +120,8 @@ func (c *call) inspectPlain(ctx context.Context, file vmdk) (model.DiskReport, e
 	return r, nil
 }
 
+var errNoDatastore = errors.New("no datastore is named")
+
 // findVMDK resolves a path. Datacenters can have datastores of one name, so it looks in each.
 func (c *call) findVMDK(ctx context.Context, text string) (vmdk, error) {
 	p, err := parseVMDKPath(text)
@@ -135,7 +149,7 @@ func (c *call) findVMDK(ctx context.Context, text string) (vmdk, error) {
 	}
 	switch {
 	case len(searched) == 0:
-		return vmdk{}, model.Errorf(model.ErrInvalid, "no datastore is named %q; the vCenter account sees: %s", p.store, model.Summarize(names))
+		return vmdk{}, model.Errorf(model.ErrInvalid, "%w %q; the vCenter account sees: %s", errNoDatastore, p.store, model.Summarize(names))
 	case len(found) == 0:
 		return vmdk{}, model.Errorf(model.ErrVolumeNotFound, "%s does not exist; Storage vMotion or Storage DRS may have moved it", p)
 	case len(found) > 1:

@@ -28,6 +28,8 @@ const (
 	registerTimeout = 2 * time.Minute
 	// settleTimeout bounds the wait for the tasks of the disk's VMs.
 	settleTimeout = 5 * time.Minute
+	// pauseLimit bounds how long a registration holds up the other disks of those VMs.
+	pauseLimit = 30 * time.Second
 )
 
 // RegisterDisk makes a VMDK that InspectImport has accepted a First Class Disk, in place, unless it is one.
@@ -52,17 +54,21 @@ func (svc *Service) RegisterDisk(ctx context.Context, idOrPath string) (string, 
 	if err != nil {
 		return "", err
 	}
-	// A reconfigure that runs while the disk is registered can take the new identity away when it ends. So the
-	// disk's VMs are left to finish before, and the identity is read back once they have finished after.
+	return c.registerFile(ctx, file, uses)
+}
+
+// registerFile returns the ID that a file has got, or had. A reconfigure that runs while a disk is registered can take
+// the new identity away when it ends. Other people's cannot be held back, so the identity is read back after them.
+func (c *call) registerFile(ctx context.Context, file vmdk, uses []use) (string, error) {
 	for range registerTries {
-		if err := c.awaitTasks(ctx, uses); err != nil {
+		if err := c.awaitTasks(ctx, uses, settleTimeout); err != nil {
 			return "", err
 		}
-		id, err := c.registerAndProtect(ctx, file)
+		id, err := c.registerWhilePaused(ctx, file, uses)
 		if err != nil {
 			return "", err
 		}
-		if err := c.awaitTasks(ctx, uses); err != nil {
+		if err := c.awaitTasks(ctx, uses, settleTimeout); err != nil {
 			return "", err
 		}
 		if d, err := c.disks.Retrieve(ctx, id, file.datastore.Ref); err != nil {
@@ -71,11 +77,32 @@ func (svc *Service) RegisterDisk(ctx context.Context, idOrPath string) (string, 
 			return id, nil
 		}
 	}
-	return "", model.Errorf(model.ErrBusy, "%s lost its new ID %d times, as it can while its VM is reconfigured; import it when that VM is quiet", file, registerTries)
+	return "", model.Errorf(model.ErrBusy, "%s lost its new ID %d times, as it can while its VM is reconfigured; try again when that VM is quiet", file, registerTries)
 }
 
-func (c *call) awaitTasks(ctx context.Context, uses []use) error {
-	ctx, cancel := context.WithTimeout(ctx, settleTimeout)
+// registerWhilePaused holds back this process's own changes to the disk's VMs.
+func (c *call) registerWhilePaused(ctx context.Context, file vmdk, uses []use) (string, error) {
+	paused := map[session.Ref]bool{}
+	for _, u := range uses {
+		if paused[u.vm.Ref] {
+			continue
+		}
+		resume, err := c.Queues.Pause(ctx, u.vm.Ref, pauseLimit)
+		if err != nil {
+			return "", err
+		}
+		defer resume()
+		paused[u.vm.Ref] = true
+	}
+	// Someone else may have begun a task during the wait for the pause.
+	if err := c.awaitTasks(ctx, uses, pauseLimit/2); err != nil {
+		return "", err
+	}
+	return c.registerAndProtect(ctx, file)
+}
+
+func (c *call) awaitTasks(ctx context.Context, uses []use, limit time.Duration) error {
+	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
 	for _, u := range uses {
 		if _, err := c.w.ReadSettled(ctx, u.vm.Ref, inventory.MayChangeDisks); err != nil {
@@ -106,7 +133,7 @@ func (c *call) registerAndProtect(ctx context.Context, file vmdk) (id string, er
 		mayPass := id != "" || errors.Is(err, session.ErrUnknownOutcome) || errors.Is(err, model.ErrUnavailable)
 		if !mayPass || try == registerTries || worker.Sleep(ctx, time.Second) != nil {
 			if id != "" {
-				err = fmt.Errorf("%w; until the import is repeated, deleting a VM that has the disk deletes the disk", err)
+				err = fmt.Errorf("%w; until this is repeated, deleting a VM that has the disk deletes the disk", err)
 			}
 			return "", err
 		}

@@ -16,6 +16,8 @@ type DiskReport struct {
 	Unfinished bool
 	// DatastoreURL tells its datastore from another datacenter's of the same name.
 	DatastoreURL string
+	// InTreePaths are those by which this cluster's in-tree volumes name it, wherever it is now.
+	InTreePaths []string
 	// RecordErr is why Record cannot be known yet. Only InspectImport returns a report without one.
 	RecordErr error
 }

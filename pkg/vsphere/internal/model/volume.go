@@ -68,6 +68,16 @@ type Volume struct {
 	PreferredBy []string
 	// Home is vCenter's reference to its datastore. Only CreateVolume sets it.
 	Home string
+	// Path is that of its VMDK. Only CreateVolume sets it.
+	Path string
+}
+
+// PathTarget is what the path of an in-tree volume leads to.
+type PathTarget struct {
+	// ID is empty for a VMDK that is not known to be a First Class Disk.
+	ID string
+	// Recorded says that the disk bears a record of the path. Otherwise it is whatever is at the path now.
+	Recorded bool
 }
 
 // Snapshot describes a snapshot of a First Class Disk.

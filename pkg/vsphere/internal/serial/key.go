@@ -18,6 +18,9 @@ func VolumeKey(id string) Key { return Key{volumeKind, handle.Normalize(id)} }
 // NameKey stands for a volume that is being made, and has only a name so far.
 func NameKey(name string) Key { return Key{"name", name} }
 
+// PathKey stands for a VMDK whose ID is not known yet.
+func PathKey(path string) Key { return Key{"path", path} }
+
 // SnapshotKey stands for a snapshot's name, which no two volumes may share.
 func SnapshotKey(name string) Key { return Key{"snapshot", name} }
 

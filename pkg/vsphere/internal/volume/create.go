@@ -52,7 +52,7 @@ func (svc *Service) CreateVolume(ctx context.Context, spec model.VolumeSpec) (mo
 		}
 		preferredBy := c.Placer.PreferredBy(ctx, c.w, spec.Placement, d.Datastore)
 		reach, err := placement.ReachOf(ctx, c.w, d.Datastore)
-		return model.Volume{ID: d.ID, Bytes: d.Bytes, Reach: reach, PreferredBy: preferredBy, Home: d.Datastore.Value}, err
+		return model.Volume{ID: d.ID, Bytes: d.Bytes, Reach: reach, PreferredBy: preferredBy, Home: d.Datastore.Value, Path: d.Path}, err
 	})
 }
 
