@@ -11,6 +11,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/vmdk-csi/vmdk-csi/internal/intree"
 	"github.com/vmdk-csi/vmdk-csi/pkg/vsphere"
 )
 
@@ -30,7 +31,7 @@ func TestAnErrorIsFinalOnlyIfNothingCanStillBeRunning(t *testing.T) {
 		codes.FailedPrecondition: fmt.Errorf("wrapped: %w", vsphere.ErrPinned),
 		codes.Internal:           vsphere.ErrFailed,
 	} {
-		s := &service{attacher: failingAttacher{err: err}}
+		s := &service{Options: Options{Paths: &intree.Book{}}, attacher: failingAttacher{err: err}}
 		_, got := s.ControllerUnpublishVolume(t.Context(), &csi.ControllerUnpublishVolumeRequest{VolumeId: "a"})
 		assert.Equal(t, want, status.Code(got), err)
 		assert.Equal(t, err.Error(), status.Convert(got).Message())

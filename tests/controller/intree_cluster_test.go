@@ -71,7 +71,7 @@ func TestInTreeDisksAreProtectedUnaskedByTheReplicaThatAttaches(t *testing.T) {
 		return wait.Expect(len(f.sim.Disks()) == 0, "one has")
 	})
 
-	f.listed(0)
+	f.listedNames(0)
 	for _, path := range []string{used, idle, inline} {
 		wait.Until(t, "the other replica has learned "+path, func() bool { return standby.setup.controller.Paths.Known(path) != "" })
 		require.True(t, f.disk(path).KeepAfterDeleteVM)
@@ -122,6 +122,7 @@ func TestOfficialDriversNoteComesBeforeTheFileAtAPath(t *testing.T) {
 	}
 
 	// The disk now bears the record itself.
+	f.sim.CatchUpCatalog()
 	f.must(f.unpublish(taken, "node-1"))
 	f.wantOn(moved.ID)
 }

@@ -37,8 +37,8 @@ func (f *fixture) growTo(id string, mib int64) error {
 	return err
 }
 
-// listed reads all pages, and gives each entry as its handle followed by the IDs of its nodes.
-func (f *fixture) listed(pageSize int32) (lines []string) {
+// listedNames reads all pages, and gives each entry as its handle followed by the IDs of its nodes.
+func (f *fixture) listedNames(pageSize int32) (lines []string) {
 	f.t.Helper()
 	for req := (&csi.ListVolumesRequest{MaxEntries: pageSize}); ; {
 		res, err := f.ListVolumes(f.ctx, req)
@@ -83,7 +83,7 @@ func TestAttachedPlainVMDKIsTakenOverInPlace(t *testing.T) {
 }
 
 // The in-tree plugin attached its disks as independent.
-func TestIndependentPlainVMDKIsTakenOverAndGrown(t *testing.T) {
+func TestIndependentPlainVMDKIsTakenOverAndGrowsFromItsNextAttach(t *testing.T) {
 	f := newFixture(t, simulator.Options{})
 	path := f.plainVMDK("kubevols/a.vmdk")
 	f.must(f.sim.Reconfigure("node-1", types.VirtualMachineConfigSpec{DeviceChange: []types.BaseVirtualDeviceConfigSpec{&types.VirtualDeviceConfigSpec{
@@ -93,6 +93,9 @@ func TestIndependentPlainVMDKIsTakenOverAndGrown(t *testing.T) {
 			Backing: &types.VirtualDiskFlatVer2BackingInfo{DiskMode: string(vsphere.IndependentPersistent), VirtualDeviceFileBackingInfo: types.VirtualDeviceFileBackingInfo{FileName: path}},
 		}},
 	}}}))
+	f.must(f.publish(path, "node-1"))
+	f.wantCode(f.growTo(path, 128), codes.FailedPrecondition, "stop its pod")
+	f.must(f.unpublish(path, "node-1"))
 	f.must(f.publish(path, "node-1"))
 	f.must(f.growTo(path, 128))
 	require.EqualValues(t, 128, f.disk(path).SizeMB)
@@ -245,17 +248,20 @@ func TestOwnReconfigureWaitsForARegistration(t *testing.T) {
 func TestIDThatSomeoneElsesReconfigureTakesAwayIsNotUsed(t *testing.T) {
 	f := newFixture(t, simulator.Options{})
 	path := f.plainVMDK("kubevols/a.vmdk", "node-1")
+	other, stranger := f.create("other"), f.another(setup{})
 	held := f.sim.Inject(simulator.Fault{Kind: simulator.HoldRequest, Method: register})
-	done := make(chan error, 1)
+	reconfiguring := f.sim.Inject(simulator.Fault{Kind: simulator.HoldTask, Method: reconfigure})
+	done := make(chan error, 2)
 	go func() { done <- f.publish(path, "node-1") }()
 	f.await(held.Hit())
-	end, err := f.sim.StartForeignTask(simulator.ForeignTask{User: "admin", DescriptionID: "VirtualMachine.reconfigure", On: "node-1"})
-	f.must(err)
+	go func() { done <- stranger.publish(other, "node-1") }()
+	f.await(reconfiguring.Hit())
 	held.Release()
-	lost := f.disk(path).ID
 	wait.Until(t, "the first ID has its flag", func() bool { return f.disk(path).KeepAfterDeleteVM })
-	end()
+	lost := f.disk(path).ID
+	reconfiguring.Release()
 
+	f.must(<-done)
 	f.must(<-done)
 	require.NotContains(t, []string{"", lost}, f.disk(path).ID)
 	require.True(t, f.disk(path).KeepAfterDeleteVM)
@@ -323,6 +329,6 @@ func TestListNamesADiskByItsPathsToo(t *testing.T) {
 	}
 	slices.Sort(want)
 	for size := range int32(len(want) + 1) {
-		assert.Equal(t, want, slices.Sorted(slices.Values(f.listed(size))), "in pages of %d", size)
+		assert.Equal(t, want, slices.Sorted(slices.Values(f.listedNames(size))), "in pages of %d", size)
 	}
 }

@@ -69,8 +69,8 @@ func TestTheBootDiskOfAnotherVCentersVMIsRefused(t *testing.T) {
 	// Unless its VM is known, a boot disk is told only by its name, and that is not held against a First Class Disk.
 	all, _, err := east.Installation().Open(east.Context())
 	east.Must(err)
-	defer all.Close()
 	id, err := all[0].RegisterDisk(east.Context(), boot)
+	all.Close()
 	east.Must(err)
 	requireRefused(east, importer.Options{}, id, "boot disk")
 	requireRefused(east, importer.Options{VCenter: admintest.EastHost}, id, "boot disk")

@@ -120,7 +120,8 @@ func (c *call) inspectPlain(ctx context.Context, file vmdk) (model.DiskReport, e
 	return r, nil
 }
 
-var errNoDatastore = errors.New("no datastore is named")
+// errNoDatastore is also a denial, since another vCenter may have the datastore.
+var errNoDatastore = model.Errorf(model.ErrVolumeNotFound, "no datastore is named")
 
 // findVMDK resolves a path. Datacenters can have datastores of one name, so it looks in each.
 func (c *call) findVMDK(ctx context.Context, text string) (vmdk, error) {

@@ -8,6 +8,7 @@ import (
 
 	"k8s.io/klog/v2"
 
+	"github.com/vmdk-csi/vmdk-csi/internal/handle"
 	"github.com/vmdk-csi/vmdk-csi/pkg/vsphere/internal/inventory"
 	"github.com/vmdk-csi/vmdk-csi/pkg/vsphere/internal/model"
 )
@@ -23,9 +24,9 @@ const policyPatience = 5 * time.Second
 // and no entry where it cannot tell.
 type Policies func(ctx context.Context, w *inventory.Watch, volumeIDs []string) (map[string]string, error)
 
-// goesByID reports whether a request is sent by AttachDisk or DetachDisk, rather than by a reconfigure.
+// goesByID reports whether a request is sent by AttachDisk or DetachDisk, rather than by a reconfigure. A plain VMDK has no ID to go by.
 func (qs *Queues) goesByID(r *Request) bool {
-	return (qs.Method == model.AttachSingle || r.withoutPolicy) && r.Mode != model.IndependentPersistent && r.Op != Grow
+	return !handle.IsPath(r.VolumeID) && (qs.Method == model.AttachSingle || r.withoutPolicy) && r.Mode != model.IndependentPersistent && r.Op != Grow
 }
 
 // readPolicies gives the attaches that are about to go into a reconfigure their disks' policies.
