@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -46,34 +47,46 @@ func (c *caches) vmsWithAbandonedDisks() []string {
 	return c.volumeIndex.ListIndexFuncValues(byAbandonedOn)
 }
 
-// AbandonedOn returns the IDs of the nodes whose VMs may still list a volume that failover has taken from them.
-// It lets vsphere.Client count the volume as detached from such a VM, for as long as its host is lost.
-func (c *Controller) AbandonedOn(ctx context.Context, volumeID string) (nodeIDs []string, _ error) {
+// hasReturned reports whether a PersistentVolume's record says that the VM's host has been back.
+func hasReturned(pv *corev1.PersistentVolume, nodeID string) bool {
+	return strings.HasSuffix(pv.Annotations[decision.AbandonedPrefix+nodeID], decision.ReturnedSuffix)
+}
+
+// wordIsRecorded reports that an operator has said that a VM is off, and that its host has not been back since.
+func (c *caches) wordIsRecorded(nodeID string) bool {
+	records := slices.Collect(maps.Values(c.abandoned(nodeID)))
+	return len(records) > 0 && !slices.ContainsFunc(records, func(pv *corev1.PersistentVolume) bool { return hasReturned(pv, nodeID) })
+}
+
+// AbandonedOn has an entry for each node whose VM may still list a volume that failover has taken from it. That is true
+// while the VM's host has not been back since, and vsphere.Client then counts the volume as detached from it.
+func (c *Controller) AbandonedOn(ctx context.Context, volumeID string) (map[string]bool, error) {
+	nodeIDs := map[string]bool{}
 	for _, nodeID := range c.caches.vmsWithAbandonedDisks() {
 		pv := c.caches.abandoned(nodeID)[volumeID]
 		if pv == nil {
 			continue
 		}
-		if still, err := c.stillAbandoned(ctx, pv, nodeID); err != nil {
+		if live, err := c.liveRecord(ctx, pv, nodeID); err != nil {
 			return nil, err
-		} else if still {
-			nodeIDs = append(nodeIDs, nodeID)
+		} else if live != nil {
+			nodeIDs[nodeID] = !hasReturned(live, nodeID)
 		}
 	}
-	slices.Sort(nodeIDs)
 	return nodeIDs, nil
 }
 
-// stillAbandoned asks the API server. Once a record has gone the VM may get the disk again, and the cache could lag behind both.
-func (c *Controller) stillAbandoned(ctx context.Context, pv *corev1.PersistentVolume, nodeID string) (bool, error) {
+// liveRecord reads a PersistentVolume from the API server, and returns nil unless it has the record. Once that
+// has gone the VM may get the disk again, and the cache could lag behind both.
+func (c *Controller) liveRecord(ctx context.Context, pv *corev1.PersistentVolume, nodeID string) (*corev1.PersistentVolume, error) {
 	live, err := c.kube.CoreV1().PersistentVolumes().Get(ctx, pv.Name, metav1.GetOptions{})
 	switch {
-	case apierrors.IsNotFound(err):
-		return false, nil
-	case err != nil:
-		return false, fmt.Errorf("read PersistentVolume %s: %w", pv.Name, err)
+	case err != nil && !apierrors.IsNotFound(err):
+		return nil, fmt.Errorf("read PersistentVolume %s: %w", pv.Name, err)
+	case err != nil, !slices.Contains(abandonedOn(live), nodeID):
+		return nil, nil
 	}
-	return slices.Contains(abandonedOn(live), nodeID), nil
+	return live, nil
 }
 
 // abandon records each volume that it can.

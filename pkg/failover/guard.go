@@ -56,7 +56,11 @@ func (c *Controller) ConfirmGone(ctx context.Context, nodeID string, lastSeenUnr
 			return fmt.Errorf("the Lease of node %s has not been seen to stop, so its VM may still run", node.Name)
 		}
 	}
-	return checkOperatorsWord(nodeID, lastSeenUnreachable, nodes, lookUp[*storagev1.VolumeAttachment](c.caches.attachmentIndex, byNodeID, nodeID))
+	attachments := lookUp[*storagev1.VolumeAttachment](c.caches.attachmentIndex, byNodeID, nodeID)
+	if len(attachments) == 0 && c.caches.wordIsRecorded(nodeID) {
+		return nil // it may have been said on them
+	}
+	return checkOperatorsWord(nodeID, lastSeenUnreachable, nodes, attachments)
 }
 
 // checkOperatorsWord returns nil unless the VM was last seen on a lost host and nobody has said that it is off.

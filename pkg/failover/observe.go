@@ -87,7 +87,7 @@ func (t *term) lastCheck(v view, d decision.Decision, m *nodeState) func(context
 func (t *term) observe(ctx context.Context, name string, node *corev1.Node, vm decision.Reading, m *nodeState) view {
 	f := t.readKubernetes(name, node)
 	f.VM, f.Detail, f.BootTime, f.Listed, f.Snapshots = vm.State, vm.Detail, vm.BootTime, vm.Listed, vm.Snapshots
-	f.Host, f.LostHosts, f.HAProtected = vm.Host, vm.LostHosts, vm.HAProtected
+	f.Host, f.LostHosts, f.HAProtected, f.WasSuspended = vm.Host, vm.LostHosts, vm.HAProtected, vm.WasSuspended
 	// In a vCenter outage every node is in trouble, and nothing more is read about them.
 	inTrouble := f.Fence != nil || f.LostHost != "" || f.VM == decision.VMOff || (len(f.Attachments) > 0 && !f.Back())
 	if inTrouble && (f.VM.Known() || f.SaidOff()) {

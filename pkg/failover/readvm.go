@@ -77,6 +77,6 @@ func describeVM(vm vsphere.VM, err error) decision.Reading {
 	return decision.Reading{
 		Host: vm.Host, LostHosts: sets.New(vm.LostHosts...),
 		State: state, Detail: fmt.Sprintf("VM %s on host %s is %s", vm.Name, vm.Host, word),
-		BootTime: vm.BootTime, Listed: sets.New(vm.Volumes...), Snapshots: vm.HasSnapshots, HAProtected: vm.HAProtected,
+		BootTime: vm.BootTime, Listed: sets.New(vm.Volumes...), Snapshots: vm.HasSnapshots, WasSuspended: vm.WasSuspended, HAProtected: vm.HAProtected,
 	}
 }

@@ -3,10 +3,14 @@ package failover
 import (
 	"context"
 	"fmt"
+	"slices"
+	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/utils/ptr"
 
 	"github.com/vmdk-csi/vmdk-csi/internal/lastcheck"
 	"github.com/vmdk-csi/vmdk-csi/pkg/failover/internal/decision"
@@ -34,19 +38,16 @@ func (t *term) sweep(ctx context.Context, nodeID string) error {
 			t.dropState(key)
 			return nil
 		}
-		volumes := sets.KeySet(records)
-		node := records[sets.List(volumes)[0]].Annotations[decision.AbandonedPrefix+nodeID]
-		d := decision.Sweep(t.readForSweep(ctx, nodeID, volumes), volumes, m.Stuck, time.Now())
+		left := t.caches.leftovers(nodeID, records)
+		node := strings.TrimSuffix(records[sets.List(left.All)[0]].Annotations[decision.AbandonedPrefix+nodeID], decision.ReturnedSuffix)
+		d := decision.Sweep(t.readForSweep(ctx, nodeID, left.All), left, m.Stuck, time.Now())
 		switch d.Step {
 		case decision.StepRemoveDisks:
 			t.removeAbandoned(ctx, node, nodeID, d.Volumes, records, m)
-		case decision.StepForgetDisks:
-			for _, volume := range d.Volumes {
-				if err := t.recordAbandoned(ctx, records[volume], nodeID, nil); err != nil {
-					return fmt.Errorf("step %s: %w", d.Step, err)
-				}
+		case decision.StepMarkReturned, decision.StepForgetDisks:
+			if err := t.amendRecords(ctx, node, nodeID, d, records); err != nil {
+				return fmt.Errorf("step %s: %w", d.Step, err)
 			}
-			t.reportStep(node, d.Step, fmt.Sprintf("the VM no longer lists the abandoned volumes %s", lists.Brief(d.Volumes)))
 		default:
 			t.reportHolds(node, &m.holds, d.Holds)
 			t.queue.AddAfter(key, decision.Recheck)
@@ -54,6 +55,42 @@ func (t *term) sweep(ctx context.Context, nodeID string) error {
 		}
 	}
 	return fmt.Errorf("the abandoned disks of VM %s keep changing", nodeID)
+}
+
+func (c *caches) leftovers(nodeID string, records map[string]*corev1.PersistentVolume) decision.Leftovers {
+	left := decision.Leftovers{All: sets.KeySet(records), Returned: sets.New[string](), Attached: sets.New[string]()}
+	attachments := lookUp[*storagev1.VolumeAttachment](c.attachmentIndex, byNodeID, nodeID)
+	for volume, pv := range records {
+		if hasReturned(pv, nodeID) {
+			left.Returned.Insert(volume)
+		}
+		if slices.ContainsFunc(attachments, func(va *storagev1.VolumeAttachment) bool {
+			return ptr.Deref(va.Spec.Source.PersistentVolumeName, "") == pv.Name && va.Status.Attached && va.DeletionTimestamp == nil
+		}) {
+			left.Attached.Insert(volume)
+		}
+	}
+	return left
+}
+
+// amendRecords marks records as returned, or drops them.
+func (t *term) amendRecords(ctx context.Context, node, nodeID string, d decision.Decision, records map[string]*corev1.PersistentVolume) error {
+	value, done := new(node+decision.ReturnedSuffix), "the VM's host is back, and the VM still lists the abandoned volumes "
+	if d.Step == decision.StepForgetDisks {
+		value, done = nil, "these volumes no longer count as abandoned on the VM: "
+	}
+	for _, volume := range d.Volumes {
+		// Another leader may have dropped the record, and it must not come back.
+		live, err := t.liveRecord(ctx, records[volume], nodeID)
+		if err == nil && (live != nil || value == nil) {
+			err = t.recordAbandoned(ctx, records[volume], nodeID, value)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	t.reportStep(node, d.Step, done+lists.Brief(d.Volumes))
+	return nil
 }
 
 // readForSweep costs no call while the host is lost.
@@ -72,9 +109,9 @@ func (t *term) removeAbandoned(ctx context.Context, node, nodeID string, volumes
 	// Another leader may have swept the VM, which may then have got a disk back for good.
 	unswept := func(ctx context.Context) error {
 		for _, volume := range volumes {
-			if still, err := t.stillAbandoned(ctx, records[volume], nodeID); err != nil {
+			if live, err := t.liveRecord(ctx, records[volume], nodeID); err != nil {
 				return err
-			} else if !still {
+			} else if live == nil {
 				return errStale
 			}
 		}

@@ -20,6 +20,8 @@ type mishap struct {
 	moves, harmless bool
 	// abandons says that its disks go to other VMs while the dead host's VM lists them.
 	abandons bool
+	// graceful says that its pods are asked to stop. They then succeed, which completes a Job.
+	graceful bool
 }
 
 func nothing() {}
@@ -97,7 +99,7 @@ var soakLosses = []mishap{
 		s.must(s.Sim.Migrate(node, s.spareHost()))
 		return nothing
 	}},
-	{name: "a drain", moves: true, begin: func(s *soak, node string) func() {
+	{name: "a drain", moves: true, graceful: true, begin: func(s *soak, node string) func() {
 		s.Kubectl("drain", node, "--ignore-daemonsets", "--delete-emptydir-data", "--skip-wait-for-delete-timeout=1")
 		return func() { s.Kubectl("uncordon", node) }
 	}},

@@ -94,8 +94,8 @@ func (s *soak) round() {
 	endTrouble()
 	time.Sleep(lasts / 2)
 	victims := slices.DeleteFunc(slices.Clone(before), func(r Report) bool { return r.Node != node || loss.harmless })
-	if loss.moves {
-		for _, was := range victims {
+	for _, was := range victims {
+		if loss.moves && (!loss.graceful || was.Claim != s.jobClaim) {
 			s.WaitReport(was.Claim, "is written off "+node, func(r Report) bool { return r.Error == "" && r.Node != node })
 		}
 	}

@@ -138,6 +138,9 @@ func (w *world) audit(req *http.Request) step {
 	object, status := strings.CutSuffix(req.URL.Path, "/status")
 	kind, name := strings.TrimSuffix(path.Base(path.Dir(object)), "s"), path.Base(object)
 	if i := slices.IndexFunc(pods, func(p *pod) bool { return p.name == name }); i >= 0 && req.Method != http.MethodGet {
+		if kind == "persistentvolume" {
+			return w.auditRecord(pods[i], req)
+		}
 		return w.auditPodWrite(pods[i], req.Method, kind)
 	}
 	if kind != "node" || req.Method != http.MethodPatch {
@@ -161,16 +164,27 @@ func (w *world) audit(req *http.Request) step {
 	return step{name, "release-volumes"}
 }
 
+// auditRecord is for the record that a pod's disk is abandoned.
+func (w *world) auditRecord(p *pod, req *http.Request) step {
+	var patch corev1.PersistentVolume
+	body, err := req.GetBody()
+	assert.NoError(w.t, errors.Join(err, json.NewDecoder(body).Decode(&patch)))
+	switch patch.Annotations[abandonedPrefix+w.ids[p.node]] {
+	case p.node:
+		return step{p.node, "abandon"}
+	case "":
+		_, err := w.kube.StorageV1().VolumeAttachments().Get(context.Background(), p.name, metav1.GetOptions{})
+		assert.False(w.t, w.onItsVM(p) && err != nil, "the record of %s is dropped while the VM lists a disk that has moved on", p.name)
+		return step{p.node, "forget"}
+	}
+	return step{p.node, "mark-returned"}
+}
+
 // auditPodWrite is for a pod, or for its VolumeAttachment.
 func (w *world) auditPodWrite(p *pod, method, kind string) step {
 	switch {
 	case kind == "volumeattachment" && method == http.MethodPatch:
 		return step{p.node, "mark"}
-	case kind == "persistentvolume" && w.isAbandoned(p):
-		assert.False(w.t, w.onItsVM(p), "the record of %s is dropped while the VM lists the disk", p.name)
-		return step{p.node, "forget"}
-	case kind == "persistentvolume":
-		return step{p.node, "abandon"}
 	case kind == "pod" && method == http.MethodDelete && w.hasFailed(p):
 		return step{p.node, "delete-pod"}
 	}

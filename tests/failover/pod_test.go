@@ -66,6 +66,7 @@ func (w *world) addPod(node, name string, edits ...func(*corev1.Pod)) *pod {
 	attachment.Annotations = map[string]string{"csi.alpha.kubernetes.io/node-id": w.ids[node]}
 	w.created(w.kube.StorageV1().VolumeAttachments().Create(ctx, attachment, metav1.CreateOptions{}))
 	w.must(w.publish(p.volume, node))
+	w.created(w.kube.StorageV1().VolumeAttachments().Patch(ctx, p.name, types.MergePatchType, []byte(`{"status":{"attached":true}}`), metav1.PatchOptions{}, "status"))
 	w.editStatus(node, func(s *corev1.NodeStatus) { s.VolumesInUse = append(s.VolumesInUse, w.inUseName(p)) })
 	w.mu.Lock()
 	defer w.mu.Unlock()

@@ -108,3 +108,14 @@ func TestRefusedPowerOnIsReportedAndHoldsUpNoPod(t *testing.T) {
 	w.sim.Grant(simulator.PowerOn)
 	w.waitRebooted(w.lost)
 }
+
+func TestNewLeaderMovesThePodsBeforeItPowersOnThoughAnotherHostIsLost(t *testing.T) {
+	w, p := rebooting(t, simulator.PowerOff, simulator.PowerOn)
+	w.must(w.sim.IsolateHost("host-3"))
+	killed := w.at("after power-off", w.controller.kill)
+	w.silence(w.lost)
+	killed()
+	w.restart()
+	w.waitStep(w.lost, "power-on")
+	require.False(t, w.onItsVM(p))
+}

@@ -62,6 +62,7 @@ func (w *world) start() *replica {
 	r.vc = vsphere.New(cfg, vsphere.Options{Guard: controller, Arriving: controller.Arriving, Nodes: cluster.NodeIDs(factory, w.driver)})
 
 	factory.Start(ctx.Done())
+	factory.WaitForCacheSync(ctx.Done())
 	r.running.Go(func() { r.vc.Run(ctx) })
 	r.running.Go(func() { assert.NoError(w.t, controller.Run(ctx, auditedVCenter{r.vc, r})) })
 	w.t.Cleanup(func() {

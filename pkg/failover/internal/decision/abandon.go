@@ -16,6 +16,8 @@ const (
 	// AbandonedPrefix, followed by a node ID, is an annotation on a PersistentVolume whose disk is abandoned on that VM.
 	// Its value is the node's name. It is not on the Node, which may be deleted long before the host is back.
 	AbandonedPrefix = "csi.vmdk.dev/abandoned-on-"
+	// ReturnedSuffix follows that name once the host has been back. The operator's word does not cover its next loss.
+	ReturnedSuffix = " returned"
 
 	// hostPatience is how long a host must have been seen lost. It also gives vSphere HA its turn.
 	hostPatience = time.Minute
@@ -38,6 +40,8 @@ func takeAbandoned(f Facts) intent {
 		return held(Holdf(ReasonUnreachable, "%s, so it may still be writing. Wait for vSphere HA or for the host; or %s", f.Detail, byHand))
 	case f.Snapshots:
 		return held(Holdf(ReasonUnreachable, "%s, and has a VM snapshot, which may hold its disks' latest data. Bring the host back, or register the VM on another one and delete the snapshot", f.Detail))
+	case f.WasSuspended:
+		return held(Holdf(ReasonUnreachable, "%s, and is suspended, so its guest could resume with its disks mounted. Bring the host back or register the VM on another one, and power the VM off", f.Detail))
 	case !f.SaidOff():
 		return held(Holdf(ReasonUnreachable, "%s, so it may still be writing, and vSphere HA does not protect it. Wait for the host; or make sure that the host is off, and %s", f.Detail, f.howToSayOff()))
 	case f.Lease == LeaseRenewing:
@@ -61,22 +65,40 @@ func (f Facts) howToSayOff() string {
 
 // abandon takes the place of remove. It comes after the release of pods, so that a volume which cannot be recorded holds back no other.
 func abandon(f Facts, want intent) Decision {
-	if volumes := want.volumes.Difference(f.Abandoned); want.abandon && len(volumes) > 0 {
-		return Decision{Step: StepAbandonDisks, Volumes: sets.List(volumes)}
+	// A pod may be waiting on this node for a volume that another has.
+	volumes, _ := lists.Split(sets.List(want.volumes.Difference(f.Abandoned)), func(v string) bool { return f.Listed.Has(v) || f.attached(v) })
+	if want.abandon && len(volumes) > 0 {
+		return Decision{Step: StepAbandonDisks, Volumes: volumes}
 	}
 	return Decision{}
 }
 
-// Sweep decides about the disks that are abandoned on one VM. They are no longer that VM's, so it asks neither the
-// settings nor the Node, which may be gone or be another machine by now. Those that vCenter would not remove are left for later.
-func Sweep(vm Reading, abandoned sets.Set[string], stuck map[string]Failure, now time.Time) Decision {
+// Leftovers are the disks that are abandoned on one VM.
+type Leftovers struct {
+	All sets.Set[string]
+	// Returned are those whose record has ReturnedSuffix.
+	Returned sets.Set[string]
+	// Attached are those that Kubernetes has never detached from the VM, or has attached there since.
+	Attached sets.Set[string]
+}
+
+// Sweep decides about a VM's leftovers. They are no longer that VM's, so it asks neither the settings nor the Node,
+// which may be gone or be another machine by now. Those that vCenter would not remove are left for later.
+func Sweep(vm Reading, left Leftovers, stuck map[string]Failure, now time.Time) Decision {
 	if !vm.State.Known() {
 		return Decision{}
 	}
-	if off := abandoned.Difference(vm.Listed); len(off) > 0 {
-		return Decision{Step: StepForgetDisks, Volumes: sets.List(off)}
+	// A pod may be using one that is attached, so its removal is for the node's own failover to decide.
+	if settled := left.All.Difference(vm.Listed).Union(left.Attached); len(settled) > 0 {
+		return Decision{Step: StepForgetDisks, Volumes: sets.List(settled)}
 	}
-	waiting, due := lists.Split(sets.List(abandoned), func(v string) bool { return now.Before(stuck[v].RetryAt) })
+	if unmarked := left.All.Difference(left.Returned); len(unmarked) > 0 {
+		return Decision{Step: StepMarkReturned, Volumes: sets.List(unmarked)}
+	}
+	if vm.State == VMSuspended {
+		return Decision{Holds: []Hold{Holdf(ReasonSuspended, "%s, and the volumes %s have moved on since; power it off, and never resume it", vm.Detail, lists.Brief(sets.List(left.All)))}}
+	}
+	waiting, due := lists.Split(sets.List(left.All), func(v string) bool { return now.Before(stuck[v].RetryAt) })
 	if len(due) > 0 {
 		return Decision{Step: StepRemoveDisks, Volumes: due}
 	}

@@ -27,6 +27,7 @@ const (
 	StepFence            Step = "fence"
 	StepRemoveDisks      Step = "remove-disks"
 	StepAbandonDisks     Step = "abandon-disks"
+	StepMarkReturned     Step = "mark-returned"
 	StepForgetDisks      Step = "forget-disks"
 	StepFailPods         Step = "fail-pods"
 	StepDeletePods       Step = "delete-pods"
@@ -42,7 +43,7 @@ const (
 var AllSteps = []Step{
 	StepMarkUnreachable, StepMarkReachable, StepPowerOff, StepCordon, StepFence, StepRemoveDisks, StepFailPods, StepDeletePods,
 	StepReleaseVolumes, StepDeleteAttachment, StepOutOfService, StepInService, StepCancel, StepUnfence, StepBeginReboot, StepPowerOn, StepEndReboot,
-	StepAbandonDisks, StepForgetDisks,
+	StepAbandonDisks, StepMarkReturned, StepForgetDisks,
 }
 
 const (

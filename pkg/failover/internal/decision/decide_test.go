@@ -283,6 +283,7 @@ func TestDecisions(t *testing.T) {
 		{name: "a host that has only just been lost", given: []change{deadHost, saidOff, with(func(f *Facts) { f.StateSince = epoch.Add(-time.Second) })}, holds: []Reason{ReasonLocks}},
 		{name: "a dead host under HA", given: []change{deadHost, saidOff, with(func(f *Facts) { f.HAProtected = true })}, holds: []Reason{ReasonUnreachable}},
 		{name: "a dead host's VM with a snapshot", given: []change{deadHost, saidOff, snapshot}, holds: []Reason{ReasonUnreachable}},
+		{name: "a dead host's VM that is suspended", given: []change{deadHost, saidOff, with(func(f *Facts) { f.WasSuspended = true })}, holds: []Reason{ReasonUnreachable}},
 		{name: "a host that is wrongly said to be off", given: []change{deadHost, saidOff, renewing}, holds: []Reason{ReasonUnreachable}},
 		{name: "a dead host, before the Lease is seen to stop", given: []change{deadHost, saidOff, with(func(f *Facts) { f.Lease = LeaseUnknown })}, holds: []Reason{ReasonKubeletWait}},
 		{name: "a dead host while paused", given: []change{deadHost, saidOff, paused}, holds: []Reason{ReasonPaused}},

@@ -45,15 +45,16 @@ type Facts struct {
 	Now time.Time
 
 	// From vCenter.
-	NodeID      string
-	VM          VMState
-	Detail      string // what vCenter said, for Events
-	BootTime    time.Time
-	Host        string
-	LostHosts   sets.Set[string]
-	Listed      sets.Set[string] // the disks on the VM
-	Snapshots   bool             // the VM has a snapshot, which may pin some of them
-	HAProtected bool
+	NodeID       string
+	VM           VMState
+	Detail       string // what vCenter said, for Events
+	BootTime     time.Time
+	Host         string
+	LostHosts    sets.Set[string]
+	Listed       sets.Set[string] // the disks on the VM
+	Snapshots    bool             // the VM has a snapshot, which may pin some of them
+	WasSuspended bool             // when vCenter last knew
+	HAProtected  bool
 
 	// From the Node.
 	Deleted           bool

@@ -97,6 +97,9 @@ func (p Policy) intend(f Facts) intent {
 	if f.Reboot.UnderWay && f.VM == VMOff && f.ModeUnder(p) == Reboot {
 		// Someone else's out-of-service taint is a promise that the VM stays off. Ours waits until the reboot is seen to be stuck.
 		want.powerOn, want.outOfService = f.OutOfService != Theirs && !f.reregistered(), want.outOfService && f.rebootOverdue()
+		// It waits for the disks that are yet to be taken, or to be swept.
+		aboutToAct := slices.ContainsFunc(want.holds, HasReason(ReasonLocks)) || slices.ContainsFunc(want.holds, HasReason(ReasonKubeletWait))
+		want.powerOn = want.powerOn && !aboutToAct && len(f.Abandoned) == 0
 	}
 	return want
 }

@@ -10,14 +10,15 @@ import (
 
 // Reading is what vCenter said of a node's VM at one moment.
 type Reading struct {
-	State       VMState
-	Detail      string
-	BootTime    time.Time
-	Host        string
-	LostHosts   sets.Set[string]
-	Listed      sets.Set[string]
-	Snapshots   bool
-	HAProtected bool
+	State        VMState
+	Detail       string
+	BootTime     time.Time
+	Host         string
+	LostHosts    sets.Set[string]
+	Listed       sets.Set[string]
+	Snapshots    bool
+	WasSuspended bool
+	HAProtected  bool
 
 	At time.Time
 	// Asked has the facts from Kubernetes that were known before vCenter was asked.

@@ -44,7 +44,7 @@ const swept Step = "(swept)"
 
 // sweep takes one step about abandoned disks, if there is one.
 func sweep(t require.TestingT, f *Facts) bool {
-	d := Sweep(Reading{State: f.VM, Listed: f.Listed}, f.Abandoned, nil, f.Now)
+	d := Sweep(Reading{State: f.VM, Listed: f.Listed}, Leftovers{All: f.Abandoned, Returned: f.Abandoned}, nil, f.Now)
 	volumes := sets.New(d.Volumes...)
 	require.True(t, f.Abandoned.IsSuperset(volumes), "%s of a disk that is not abandoned", d.Step)
 	switch d.Step {

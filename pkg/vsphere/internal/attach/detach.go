@@ -1,6 +1,7 @@
 package attach
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"strings"
@@ -9,6 +10,7 @@ import (
 	"github.com/vmdk-csi/vmdk-csi/pkg/vsphere/internal/model"
 	"github.com/vmdk-csi/vmdk-csi/pkg/vsphere/internal/reconfig"
 	"github.com/vmdk-csi/vmdk-csi/pkg/vsphere/internal/serial"
+	"github.com/vmdk-csi/vmdk-csi/pkg/vsphere/internal/worker"
 )
 
 type detachRequest struct{ nodeID string }
@@ -17,9 +19,7 @@ func (r detachRequest) String() string {
 	if r.nodeID == "" {
 		return "the detach from every node"
 	}
-
 	return "the detach from node " + r.nodeID
-
 }
 
 // Detach returns nil once the volume is off the node's VM or abandoned on it, or the VM or the volume is proven gone.
@@ -37,10 +37,7 @@ func (svc *Service) Detach(ctx context.Context, volumeID, nodeID string) error {
 func (c *call) detach(ctx context.Context, volumeID, nodeID string) error {
 	m, err := c.w.Nodes.ForChange(ctx, nodeID)
 	if err == nil {
-		if abandoned, err := c.query.hasAbandoned(ctx, m, volumeID); abandoned || err != nil {
-			return err
-		}
-		if err = c.remove(ctx, m, []string{volumeID}, removal{})[volumeID]; !errors.Is(err, model.ErrUnavailable) {
+		if err = c.removeUnlessAbandoned(ctx, m, volumeID); !errors.Is(err, model.ErrUnavailable) {
 			return err
 		}
 		// The removal may have failed because the VM was destroyed meanwhile.
@@ -54,6 +51,22 @@ func (c *call) detach(ctx context.Context, volumeID, nodeID string) error {
 		return nil
 	}
 	return c.query.proveGone(ctx, nodeID, []string{volumeID})
+}
+
+// removeUnlessAbandoned also ends if the disk is abandoned meanwhile. A task that was sent to a dead host may never do so.
+func (c *call) removeUnlessAbandoned(ctx context.Context, m *inventory.VM, volumeID string) error {
+	if abandoned, err := c.query.hasAbandoned(ctx, m, volumeID); abandoned || err != nil {
+		return err
+	}
+	waiting, stop := worker.CancelWhen(ctx, func(ctx context.Context) bool {
+		abandoned, _ := c.query.hasAbandoned(ctx, cmp.Or(c.w.Cached(m.Ref), m), volumeID) // which is false on an error
+		return abandoned
+	})
+	err := c.remove(waiting, m, []string{volumeID}, removal{})[volumeID]
+	if stop() {
+		return nil
+	}
+	return err
 }
 
 // detachEverywhere takes a volume off each node that lists it, and leaves other VMs alone.

@@ -136,6 +136,9 @@ func readVM(ctx context.Context, w *inventory.Watch, vm session.Ref, fresh fresh
 
 // CheckDeletable returns nil only if it is certain that no VM holds the disk.
 func (q *Query) CheckDeletable(ctx context.Context, d *fcd.Disk) error {
+	if err := q.checkNotAbandoned(ctx, d.ID); err != nil {
+		return err
+	}
 	h, err := q.holdersOf(ctx, d, afterTasks)
 	if err != nil {
 		return err
@@ -148,6 +151,9 @@ func (q *Query) CheckDeletable(ctx context.Context, d *fcd.Disk) error {
 
 // WhereToGrow returns the node's VM through which a disk must grow, or nil if no VM holds it.
 func (q *Query) WhereToGrow(ctx context.Context, d *fcd.Disk) (*inventory.VM, error) {
+	if err := q.checkNotAbandoned(ctx, d.ID); err != nil {
+		return nil, err
+	}
 	h, err := q.holdersOf(ctx, d, afterTasks)
 	if err != nil {
 		return nil, err

@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/vmware/govmomi/vim25/types"
+
 	"github.com/vmdk-csi/vmdk-csi/internal/handle"
 	"github.com/vmdk-csi/vmdk-csi/pkg/vsphere/internal/inventory"
 	"github.com/vmdk-csi/vmdk-csi/pkg/vsphere/internal/model"
@@ -15,7 +17,7 @@ import (
 func (svc *Service) Describe(w *inventory.Watch, m *inventory.VM) model.VM {
 	vm := model.VM{
 		NodeID: m.UUID, Name: m.Name, Host: w.NameOf(m.Host), State: m.State(), Connection: m.ConnectionText(),
-		BootTime: m.BootTime, HasSnapshots: len(m.Snapshots) > 0,
+		BootTime: m.BootTime, HasSnapshots: len(m.Snapshots) > 0, WasSuspended: m.Power == types.VirtualMachinePowerStateSuspended,
 		HAProtected: m.HAProtected, HostDown: w.HostDown(m.Host), LostHosts: w.LostHosts(),
 	}
 	for _, d := range m.Disks {
@@ -41,7 +43,7 @@ func (svc *Service) VM(ctx context.Context, nodeID string) (model.VM, error) {
 
 // CurrentVM looks a node's VM up afresh, which notices a second VM with its UUID, and reads it once its
 // tasks have ended. If one of the given volumes is missing from the answer, it is off the VM, even where
-// devices carry no ID.
+// devices carry no ID, unless the VM is unreachable or HostDown.
 func (svc *Service) CurrentVM(ctx context.Context, nodeID string, volumeIDs ...string) (model.VM, error) {
 	c, m, err := svc.beginOnNode(ctx, nodeID)
 	if err != nil {

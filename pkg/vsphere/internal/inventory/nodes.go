@@ -220,13 +220,15 @@ func (n *Nodes) onlyVM(ctx context.Context, nodeID string, vms []session.Ref) (s
 }
 
 // Settled looks a node's VM up afresh, which finds a second VM with its UUID, and reads it once its
-// tasks have ended.
+// tasks have ended, or its host is lost or has been declared dead.
 func (n *Nodes) Settled(ctx context.Context, nodeID string) (*VM, error) {
 	known, err := n.Find(ctx, strings.ToLower(nodeID), 0)
 	if err != nil {
 		return nil, err
 	}
-	m, err := n.w.ReadSettled(ctx, known.Ref, MayChangeDisks)
+	m, err := n.w.readSettled(ctx, known.Ref, MayChangeDisks, func(m *VM) bool {
+		return m.State() == model.VMUnreachable || (m.State() == model.VMRunning && n.w.HostDown(m.Host))
+	})
 	if err != nil {
 		return nil, session.Unavailable("reading VM "+known.Name, err)
 	}

@@ -8,7 +8,9 @@ import (
 
 	"github.com/vmware/govmomi/vim25/types"
 
+	"github.com/vmdk-csi/vmdk-csi/pkg/vsphere/internal/model"
 	"github.com/vmdk-csi/vmdk-csi/pkg/vsphere/internal/session"
+	"github.com/vmdk-csi/vmdk-csi/pkg/vsphere/internal/worker"
 )
 
 func (w *Watch) applyVM(update types.ObjectUpdate) *VM {
@@ -85,8 +87,12 @@ func (w *Watch) Read(ctx context.Context, vm session.Ref) (*VM, error) {
 
 // ReadSettled waits for the VM's running tasks that matter, whoever started them, and then reads it. The
 // tasks are read first, by a call of their own: a single call could show a task as ended beside the
-// devices from before it.
+// devices from before it. A VM that turns unreachable is not waited for, since its tasks may never end.
 func (w *Watch) ReadSettled(ctx context.Context, vm session.Ref, matters func(types.TaskInfo) bool) (*VM, error) {
+	return w.readSettled(ctx, vm, matters, func(m *VM) bool { return m.State() == model.VMUnreachable })
+}
+
+func (w *Watch) readSettled(ctx context.Context, vm session.Ref, matters func(types.TaskInfo) bool, lost func(*VM) bool) (*VM, error) {
 	tasks, err := w.RecentTasks(ctx, vm)
 	if err != nil {
 		return nil, err
@@ -95,9 +101,29 @@ func (w *Watch) ReadSettled(ctx context.Context, vm session.Ref, matters func(ty
 		if session.IsFinished(task.State) || !matters(task) {
 			continue
 		}
-		if _, err := w.WaitTask(ctx, task.Task); err != nil && !errors.Is(err, ErrTaskVanished) {
-			return nil, fmt.Errorf("waiting for its task %s (%s): %w", task.Task.Value, task.DescriptionId, err)
+		if m, err := w.outwait(ctx, task, vm, lost); m != nil || err != nil {
+			return m, err
 		}
 	}
 	return w.Read(ctx, vm)
+}
+
+// outwait returns nothing once a VM's task has ended, or else the VM once a fresh read shows it lost.
+func (w *Watch) outwait(ctx context.Context, task types.TaskInfo, vm session.Ref, lost func(*VM) bool) (*VM, error) {
+	for {
+		waiting, stop := worker.CancelWhen(ctx, func(context.Context) bool {
+			m := w.Cached(vm)
+			return m != nil && lost(m)
+		})
+		_, err := w.WaitTask(waiting, task.Task)
+		switch seenLost := stop(); {
+		case err == nil, errors.Is(err, ErrTaskVanished):
+			return nil, nil
+		case !seenLost:
+			return nil, fmt.Errorf("waiting for its task %s (%s): %w", task.Task.Value, task.DescriptionId, err)
+		}
+		if m, err := w.Read(ctx, vm); err != nil || lost(m) {
+			return m, err
+		}
+	}
 }

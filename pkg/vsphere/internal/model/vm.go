@@ -53,6 +53,8 @@ type VM struct {
 	Volumes []string
 	// HasSnapshots says that it has a VM snapshot, which may pin some of those disks.
 	HasSnapshots bool
+	// WasSuspended says that it was suspended when vCenter last knew. Its guest then outlives its host.
+	WasSuspended bool
 	// HAProtected says that vSphere HA would restart it if its host died.
 	HAProtected bool
 	// HostDown says that HA has declared its host dead. State can lag behind that by most of a minute.

@@ -274,7 +274,9 @@ func (b *batch) outliveLostRequest(ctx context.Context) {
 			lostAt := b.lostAt
 			err = b.reconfigure(ctx, w, m, nil)
 			b.lostAt, nudged = lostAt, err == nil || !isTransient(err) // if the empty one is lost too, it can do no harm
-			continue
+			if nudged {
+				continue
+			}
 		}
 		if worker.Sleep(ctx, time.Second) != nil {
 			return

@@ -73,3 +73,27 @@ func Sleep(ctx context.Context, d time.Duration) error {
 		return fmt.Errorf("waiting for vCenter: %w", ctx.Err())
 	}
 }
+
+// CancelWhen returns a context that also ends once a condition holds, which is tried every second. Its second result
+// ends the context, and reports whether the condition did so first.
+func CancelWhen(ctx context.Context, holds func(context.Context) bool) (_ context.Context, stop func() (held bool)) {
+	ctx, cancel := context.WithCancel(ctx)
+	held := make(chan bool, 1)
+	go func() {
+		defer close(held)
+		defer cancel()
+		_ = Recover(func() error { // which logs a panic
+			for Sleep(ctx, time.Second) == nil {
+				if holds(ctx) {
+					held <- true
+					break
+				}
+			}
+			return nil
+		})
+	}()
+	return ctx, func() bool {
+		cancel()
+		return <-held
+	}
+}
