@@ -118,7 +118,8 @@ func exercise(t *testing.T, client csi.ControllerClient, nodeID string) {
 
 // checkMetrics runs both plugins with the installed arguments, the controller under the installed RBAC.
 func checkMetrics(t *testing.T, c cluster, installed manifest, binary string) {
-	sim := simulator.New(t, simulator.Options{Nodes: 1})
+	// Only with several vCenters do the metrics have all their labels.
+	sim := simulator.NewGroup(t, simulator.Options{Nodes: 1}, simulator.Options{})
 	vm := sim.Nodes()[0]
 	c.kubectl(t, fmt.Sprintf(`
 {"apiVersion": "v1", "kind": "Node", "metadata": {"name": %[1]q}}
