@@ -60,8 +60,7 @@ func (f *Fleet) Detach(ctx context.Context, volumeID, nodeID string) error {
 		case !errors.Is(err, vsphere.ErrVMNotFound):
 			return err
 		default:
-			survey(ctx, f.all())
-			if err := f.detachAll(ctx, where(f.all(), func(m *member) bool { return f.mayHave(m, volumeID) }), volumeID, nodeID); err != nil {
+			if err := f.detachFromMissing(ctx, volumeID, nodeID); err != nil {
 				return err
 			}
 			// A VM or a volume that moves while they are asked can be missed at both ends, so it takes two rounds.
@@ -71,6 +70,16 @@ func (f *Fleet) Detach(ctx context.Context, volumeID, nodeID string) error {
 		}
 	}
 	return keepsMoving("the VM of node " + nodeID)
+}
+
+// detachFromMissing is for a VM that no vCenter shows. The one that last did has a say, even if it does not show the volume.
+func (f *Fleet) detachFromMissing(ctx context.Context, volumeID, nodeID string) error {
+	survey(ctx, f.all())
+	asked := where(f.all(), func(m *member) bool { return f.mayHave(m, volumeID) })
+	if err := f.detachAll(ctx, asked, volumeID, nodeID); err != nil {
+		return err
+	}
+	return doAll(ctx, without(f.claimantsOfNode(nodeID), asked...), func(ctx context.Context, m *member) error { return m.ProveGone(ctx, nodeID, nil) })
 }
 
 func (f *Fleet) detachAll(ctx context.Context, members []*member, volumeID, nodeID string) error {

@@ -49,7 +49,7 @@ func (f *Fleet) createBlank(ctx context.Context, spec vsphere.VolumeSpec) (vsphe
 		}
 		// An earlier try may have had its zones in another order, or have found this vCenter full.
 		if len(full) == 0 && len(zones) > 1 && len(possible) > 1 {
-			maker, err := findMaker(ctx, append([]*member{m}, without(possible, m)...), spec)
+			maker, err := findMaker(ctx, append([]*member{m}, without(possible, m)...), spec, m)
 			if err != nil {
 				return vsphere.Volume{}, err
 			}
@@ -90,7 +90,7 @@ func (f *Fleet) copy(ctx context.Context, spec vsphere.VolumeSpec) (volume vsphe
 	through, err := f.findVolume(ctx, source, true)
 	if errors.Is(err, vsphere.ErrVolumeNotFound) {
 		// The source may have been deleted since an earlier try copied it.
-		maker, searchErr := findMaker(ctx, f.all(), spec)
+		maker, searchErr := findMaker(ctx, f.all(), spec, f.all()...)
 		if maker == nil {
 			return volume, cmp.Or(searchErr, errorf(missing, "the source of volume %q is gone: %v", spec.Name, err))
 		}
@@ -110,19 +110,19 @@ func (f *Fleet) copy(ctx context.Context, spec vsphere.VolumeSpec) (volume vsphe
 	return volume, err
 }
 
-// findMaker returns the first vCenter that has made a disk for the spec, or nil. It passes over one that is not connected,
-// whose outage must not stop the others' creates. That risks a spare disk, and no data.
-func findMaker(ctx context.Context, members []*member, spec vsphere.VolumeSpec) (*member, error) {
+// findMaker returns the first vCenter that has made a disk for the spec, or nil. It passes over one that is not connected, or is
+// not needed and slow or sick, since its trouble must not stop the others' creates. That risks a spare disk, and no data.
+func findMaker(ctx context.Context, members []*member, spec vsphere.VolumeSpec, needed ...*member) (*member, error) {
 	var failure error
-	for _, a := range askAll(ctx, members, func(ctx context.Context, m *member) (string, error) {
+	for _, a := range (question[string]{needed: needed, call: func(ctx context.Context, m *member) (string, error) {
 		ctx, cancel := m.briefly(ctx)
 		defer cancel()
 		return m.MadeFor(ctx, spec)
-	}) {
+	}}).ask(ctx, members) {
 		if a.value != "" {
 			return a.from, nil
 		}
-		if a.err != nil && a.from.Ready() == nil {
+		if a.err != nil && slices.Contains(needed, a.from) && a.from.Ready() == nil {
 			failure = errorf(vsphere.ErrUnavailable, "an earlier try may have made volume %q: %v", spec.Name, a.err)
 		}
 	}

@@ -19,7 +19,7 @@ func (f *Fleet) claimantsOf(volumeID string) []*member {
 // mayHave is false if a volume is known to be only in other vCenters.
 func (f *Fleet) mayHave(m *member, volumeID string) bool {
 	claimants := f.claimantsOf(volumeID)
-	return len(claimants) == 0 || slices.Contains(claimants, m)
+	return len(claimants) == 0 || slices.Contains(claimants, m) || !m.surveyed.Load()
 }
 
 // survey has vCenters list their disks if they never have. Their claims then follow from the lists that other work reads.

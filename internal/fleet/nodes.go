@@ -76,6 +76,7 @@ func (f *Fleet) ProveGone(ctx context.Context, nodeID string, volumeIDs []string
 	if m := f.only(); m != nil {
 		return m.ProveGone(ctx, nodeID, volumeIDs)
 	}
+	survey(ctx, f.all())
 	// A VM that moves while they are asked can be missed at both ends, so it takes two rounds.
 	for range 2 {
 		if err := doAll(ctx, f.all(), func(ctx context.Context, m *member) error {

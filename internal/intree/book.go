@@ -107,9 +107,12 @@ func (b *Book) recall(ctx context.Context, vc VCenter, path string) (none vspher
 	case id == "":
 		return found, findErr
 	}
-	// If that disk is gone, so is the volume, whichever file has taken its path.
-	if _, err := b.adopt(ctx, vc, path, id); err != nil && !errors.Is(err, vsphere.ErrVolumeNotFound) {
+	switch _, err := b.adopt(ctx, vc, path, id); {
+	case err == nil:
+	case !errors.Is(err, vsphere.ErrVolumeNotFound):
 		return none, err
+	case findErr == nil: // the file may be that disk, which has lost its ID, or a stranger
+		return none, fmt.Errorf("%w: a CnsVSphereVolumeMigration gives %s the disk %s, which is gone, and yet a file is at that path; if it is this volume, delete that object", vsphere.ErrRefused, path, id)
 	}
 	return vsphere.PathTarget{ID: id, Recorded: true}, nil
 }

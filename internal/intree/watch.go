@@ -141,6 +141,13 @@ func (b *Book) NoteList() {
 	}
 }
 
+// Hurry ends the back-off of a path that failover waits for. Another replica may have recorded its disk meanwhile.
+func (b *Book) Hurry(path string) {
+	if w := b.cluster; w != nil {
+		w.queue.AddAfter(path, firstRetry)
+	}
+}
+
 func (w *watch) servesAttacher() bool {
 	return time.Since(time.Unix(w.lastList.Load(), 0)) < attacherSilence
 }
@@ -179,7 +186,7 @@ func (b *Book) follow(ctx context.Context, vc VCenter, path string) (settled boo
 	case found.Recorded:
 		return true
 	case known: // its disk is gone, or the catalog lags, and neither makes the file at the path this volume
-		return err == nil || errors.Is(err, vsphere.ErrVolumeNotFound)
+		return errors.Is(err, vsphere.ErrVolumeNotFound) // another replica may yet record that file
 	case err == nil && b.cluster.servesAttacher():
 		if _, err = b.adopt(ctx, vc, path, ""); err == nil {
 			return true

@@ -13,10 +13,11 @@ import (
 	"github.com/vmdk-csi/vmdk-csi/pkg/vsphere"
 )
 
-// powerOff takes turns with other nodes' workers. One that had to wait finds at its last check that its kubelet has been given more time.
+// powerOff takes turns with the workers of the vCenter's other nodes. One that had to wait finds at its last check that its kubelet has been given more time.
 func (t *term) powerOff(ctx context.Context, v view, d decision.Decision, m *nodeState) error {
-	t.poweringOff.Lock()
-	defer t.poweringOff.Unlock()
+	turn := t.powerOffTurn(v.facts.NodeID)
+	turn.Lock()
+	defer turn.Unlock()
 	err := t.vc.PowerOff(lastcheck.With(ctx, t.lastCheck(v, d, m)), v.facts.NodeID)
 	// After any other error, the VM may be off.
 	didNothing := slices.ContainsFunc([]error{errStale, vsphere.ErrDenied, vsphere.ErrRefused, vsphere.ErrFailed}, func(kind error) bool { return errors.Is(err, kind) })

@@ -91,6 +91,9 @@ func (t *term) observe(ctx context.Context, name string, node *corev1.Node, vm d
 	inTrouble := f.Fence != nil || f.LostHost != "" || f.VM == decision.VMOff || (len(f.Attachments) > 0 && !f.Back())
 	if inTrouble && (f.VM.Known() || f.SaidOff()) {
 		t.readNeighbours(ctx, &f, name, node)
+		for _, path := range unresolved(f) {
+			t.caches.paths.Hurry(path)
+		}
 	}
 	var beat decision.Heartbeat
 	if inTrouble && !f.Deleted && (f.VM.Known() || f.VM == decision.VMMissing || f.VM == decision.VMUnreachable || f.Fence != nil) {

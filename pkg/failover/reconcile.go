@@ -31,8 +31,8 @@ type term struct {
 	queue  nodeQueue
 	// inBackground runs work that outlasts a pass, but not the term.
 	inBackground func(work func(context.Context))
-	// poweringOff is locked for the whole of a power-off, and before mu.
-	poweringOff sync.Mutex
+	// poweringOff has a *sync.Mutex for each vCenter. It is locked for the whole of a power-off, and before mu.
+	poweringOff sync.Map
 
 	mu           sync.Mutex
 	states       map[string]*nodeState

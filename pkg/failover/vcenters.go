@@ -1,6 +1,8 @@
 package failover
 
 import (
+	"sync"
+
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/vmdk-csi/vmdk-csi/pkg/failover/internal/lists"
@@ -21,4 +23,14 @@ func (t *term) inVCenterOf(nodeID string, nodes []*corev1.Node) []*corev1.Node {
 	own := vc.VCenterOf(nodeID)
 	near, _ := lists.Split(nodes, func(n *corev1.Node) bool { return own == "" || vc.VCenterOf(t.caches.nodeID(n.Name)) == own })
 	return near
+}
+
+// powerOffTurn is one lock for each vCenter, so that a power-off which hangs in one holds up none in another.
+func (t *term) powerOffTurn(nodeID string) *sync.Mutex {
+	host := ""
+	if vc, several := t.vc.(severalVCenters); several {
+		host = vc.VCenterOf(nodeID)
+	}
+	turn, _ := t.poweringOff.LoadOrStore(host, new(sync.Mutex))
+	return turn.(*sync.Mutex)
 }

@@ -3,6 +3,9 @@ package controller
 import (
 	"context"
 	"errors"
+	"fmt"
+	"net/http"
+	"net/http/httptest"
 	"sync"
 	"testing"
 	"time"
@@ -14,7 +17,9 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/kubernetes/fake"
+	"k8s.io/client-go/rest"
 
 	"github.com/vmdk-csi/vmdk-csi/internal/cluster"
 	"github.com/vmdk-csi/vmdk-csi/internal/intree"
@@ -105,17 +110,22 @@ func TestOfficialDriversNoteComesBeforeTheFileAtAPath(t *testing.T) {
 	moved, err := f.sim.AddDisk(simulator.DiskSpec{Name: "moved"})
 	f.must(err)
 	taken, vacated, ofGone, unread := f.plainVMDK("kubevols/a.vmdk"), "[retired] kubevols/a.vmdk", f.plainVMDK("kubevols/b.vmdk"), f.plainVMDK("kubevols/c.vmdk")
+	const deleted, goneID = "[shared-1] kubevols/d.vmdk", "7c1e5a2b-09d4-4f6e-8a31-5b2c9d0e7f14"
 	noted := f.inCluster(func(_ context.Context, path string) (string, error) {
 		if path == unread {
 			return "", errors.New("forbidden")
 		}
-		return map[string]string{taken: moved.ID, vacated: moved.ID, ofGone: "7c1e5a2b-09d4-4f6e-8a31-5b2c9d0e7f14"}[path], nil
+		return map[string]string{taken: moved.ID, vacated: moved.ID, ofGone: goneID, deleted: goneID}[path], nil
 	})
 	f.must(noted.publish(taken, "node-1"))
 	f.must(noted.publish(vacated, "node-1"))
 	f.wantOn(moved.ID, "node-1")
-	f.wantCode(noted.publish(ofGone, "node-1"), codes.NotFound, "CnsVSphereVolumeMigration")
-	f.must(noted.delete(ofGone))
+	f.must(f.sim.Attach("node-2", ofGone)) // so it may be the noted disk, which has lost its ID
+	for _, err := range []error{noted.publish(ofGone, "node-1"), noted.unpublish(ofGone, "node-2"), noted.delete(ofGone)} {
+		f.wantCode(err, codes.FailedPrecondition, "CnsVSphereVolumeMigration")
+	}
+	f.wantCode(noted.publish(deleted, "node-1"), codes.NotFound, "CnsVSphereVolumeMigration")
+	f.must(noted.delete(deleted))
 	f.wantCode(noted.delete(unread), codes.Unavailable, "forbidden")
 	for _, path := range []string{taken, ofGone, unread} {
 		require.Empty(t, f.disk(path).ID)
@@ -125,4 +135,70 @@ func TestOfficialDriversNoteComesBeforeTheFileAtAPath(t *testing.T) {
 	f.sim.CatchUpCatalog()
 	f.must(f.unpublish(taken, "node-1"))
 	f.wantOn(moved.ID)
+}
+
+func TestNoteOnOneNumberedVMDKSaysNothingOfTheNext(t *testing.T) {
+	f := newFixture(t, simulator.Options{})
+	for i, names := range [][2]string{{"db-202401", "db-202402"}, {"db-000001", "db-000002"}} {
+		first, next := f.plainVMDK("kubevols/"+names[0]+".vmdk"), f.plainVMDK("kubevols/"+names[1]+".vmdk")
+		firstID, err := f.vc.RegisterDisk(f.ctx, first) // as the official driver did
+		f.must(err)
+		f.sim.CatchUpCatalog()
+		api := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+			_, _ = fmt.Fprintf(w, `{"items":[{"spec":{"volumepath":%q,"volumeid":%q}}]}`, first, firstID)
+		}))
+		t.Cleanup(api.Close)
+		kube, err := kubernetes.NewForConfig(&rest.Config{Host: api.URL})
+		f.must(err)
+		c := f.inCluster(intree.NotesOf(kube, takeover.DriverName))
+		f.must(c.publish(next, "node-1"))
+		f.wantOn(next, "node-1")
+		f.must(c.unpublish(next, "node-1"))
+		f.must(c.delete(next))
+		f.wantOn(firstID)
+		f.wantDisks(i + 1)
+	}
+}
+
+func TestDiskStaysUnderItsOtherNameWhileTheCatalogIsDown(t *testing.T) {
+	f := newFixture(t, simulator.Options{})
+	d, err := f.sim.AddDisk(simulator.DiskSpec{Name: "a"})
+	f.must(err)
+	f.must(f.publish(d.ID, "node-1"))
+	f.sim.Inject(simulator.Fault{Kind: simulator.SOAPFault, Method: "VslmListVStorageObjectForSpec", Times: simulator.Always})
+	both := f.inCluster(nil, f.attachmentOf("by-id", d.ID, "node-1"), f.attachmentOf("by-path", d.Path, "node-1"))
+	f.wantCode(both.unpublish(d.ID, "node-1"), codes.FailedPrecondition, "by-path")
+	f.wantOn(d.ID, "node-1")
+}
+
+func TestReplicaLearnsOfADiskThatAnotherHasRecordedInPlaceOfALostOne(t *testing.T) {
+	f := newFixture(t, simulator.Options{Assumptions: simulator.Assumptions{NoInlineMetadata: true}})
+	path := f.plainVMDK("kubevols/a.vmdk")
+	lost, err := f.vc.AdoptPath(f.ctx, path, "")
+	f.must(err)
+	f.sim.CatchUpCatalog()
+	book := f.inCluster(nil, inTreePV("a", path)).setup.controller.Paths
+	wait.Until(t, "the replica knows the first disk", func() bool { return book.Known(path) == lost })
+
+	f.must(f.sim.DeleteDisk(lost))
+	f.plainVMDK("kubevols/a.vmdk") // from a backup
+	f.sim.CatchUpCatalog()
+	f.sim.ResetCounts()
+	book.Hurry(path)
+	wait.Until(t, "the replica has looked", func() bool { return f.sim.Counts().Calls["QueryVirtualDiskUuid"] > 0 })
+	f.restart()
+	f.must(f.publish(path, "node-1"))
+	f.sim.CatchUpCatalog()
+	wait.Until(t, "the replica knows the second disk", func() bool { return book.Known(path) == f.disk(path).ID })
+}
+
+func TestTakeoverReadsEachNewDiskAFewTimesWhileTheCatalogLags(t *testing.T) {
+	const disks = 40
+	f := newFixture(t, simulator.Options{})
+	f.sim.SetCatalogLag(time.Hour)
+	for i := range disks {
+		_, err := f.vc.AdoptPath(f.ctx, f.plainVMDK(fmt.Sprintf("kubevols/%d.vmdk", i)), "")
+		f.must(err)
+	}
+	require.Less(t, f.sim.Counts().Calls["RetrieveVStorageObject"], 10*disks)
 }

@@ -332,3 +332,16 @@ func TestListNamesADiskByItsPathsToo(t *testing.T) {
 		assert.Equal(t, want, slices.Sorted(slices.Values(f.listedNames(size))), "in pages of %d", size)
 	}
 }
+
+func TestRestoreDrillDoesNotDeleteAnInTreeDisk(t *testing.T) {
+	f := newFixture(t, simulator.Options{})
+	path := f.plainVMDK("kubevols/a.vmdk")
+	f.must(f.publish(path, "node-1"))
+	f.must(f.unpublish(path, "node-1"))
+	f.sim.CatchUpCatalog()
+	drill := f.another(setup{file: simulator.ConfigOptions{ClusterID: "drill"}})
+	f.wantCode(drill.delete(path), codes.FailedPrecondition, "belongs to cluster-id")
+	f.wantDisks(1)
+	f.must(f.delete(path))
+	f.wantDisks(0)
+}

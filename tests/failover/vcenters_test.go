@@ -3,10 +3,14 @@ package failover_test
 import (
 	"fmt"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
+	storagev1 "k8s.io/api/storage/v1"
 
+	"github.com/vmdk-csi/vmdk-csi/pkg/failover"
 	"github.com/vmdk-csi/vmdk-csi/tests/rig/simulator"
+	"github.com/vmdk-csi/vmdk-csi/tests/rig/wait"
 )
 
 // besideAnotherSite is running, with four more nodes in a second vCenter. They are most of the cluster.
@@ -75,4 +79,47 @@ func TestTwinInAnotherVCenterIsFoundBeforeTheFirstStep(t *testing.T) {
 	w.must(w.sim.PowerOff(w.lost))
 	w.waitHeld("VMAmbiguous", "each have a VM")
 	w.requireUntouched(p)
+}
+
+func TestPowerOffThatHangsInOneVCenterHoldsUpNoneInAnother(t *testing.T) {
+	w := newWorldOn(t, simulator.Options{}, simulator.Options{})
+	w.policy.Unresponsive = failover.PowerOff
+	far := w.vCenters.Sims[1]
+	far.Grant(simulator.PowerOff)
+	var farNodes []string
+	for i := range 4 {
+		vm, err := far.AddVM(simulator.VMSpec{Name: fmt.Sprintf("%s-far-%d", w.name, i), Host: "host-1"})
+		w.must(err)
+		w.ids[vm.Name], farNodes = vm.UUID, append(farNodes, vm.Name)
+		w.register(vm.Name)
+	}
+	w.start()
+	p := w.addPod(w.lost, "app")
+	disk, err := far.AddDisk(simulator.DiskSpec{Name: "far", KeepAfterDeleteVM: true})
+	w.must(err)
+	q := &pod{name: w.name + "-far", node: farNodes[0], volume: disk.ID}
+	w.addClaim(q.name, q.handle())
+	w.createPod(q)
+	w.mount(q, storagev1.VolumeAttachmentSource{PersistentVolumeName: &q.name})
+
+	hold := far.Inject(simulator.Fault{Kind: simulator.HoldTask, Method: "PowerOffVM_Task"})
+	defer hold.Release()
+	w.evict(q)
+	w.silence(q.node)
+	wait.Signal(t, "the first power-off hangs", hold.Hit())
+	w.evict(p)
+	w.silence(w.lost)
+	wait.Until(t, "the second VM is off", func() bool { return !w.isOn(w.lost) })
+}
+
+func TestPodsLeaveADeadHostWhoseDatastoreAnotherVCenterMounts(t *testing.T) {
+	o := simulator.Options{Datastores: []simulator.DatastoreSpec{{Name: "both", Shared: true}}}
+	w := newWorldOn(t, o, o)
+	w.start()
+	p := w.addPod(w.lost, "db", ofStatefulSet)
+	w.killHost()
+	w.advance(2 * time.Minute)
+	w.setReady(w.lost, "Unknown")
+	w.sayOff(p)
+	w.requireMovesFromDeadHost(p)
 }

@@ -178,3 +178,19 @@ func TestCapacityIsThatOfTheZonesVCenter(t *testing.T) {
 	_, err = capacity("west", "")
 	f.wantCode(err, codes.Unavailable, westHost)
 }
+
+// csi-provisioner sends every zone, with the pod's first.
+func TestACreateDoesNotNeedTheVCenterOfItsLaterZones(t *testing.T) {
+	for name, fault := range map[string]simulator.Fault{
+		"it hangs":            {Kind: simulator.HoldRequest, Times: simulator.Always},
+		"its storage is sick": {Kind: simulator.SOAPFault, Method: "ListVStorageObject", Times: simulator.Always},
+	} {
+		t.Run(name, func(t *testing.T) {
+			f := twoSites(t)
+			f.attached("far", "node-3")
+			defer f.west.Inject(fault).Release()
+			f.wantIn(f.east, f.create(request("pvc", "east", "west")))
+			require.NoError(t, f.fleet.Clients()[1].Ready(), "the create waited until the other's session was given up")
+		})
+	}
+}

@@ -92,3 +92,22 @@ func TestADiskStaysHeldByAVMThatMovesWithoutIt(t *testing.T) {
 	f.must(f.unpublish(id, "node-1"))
 	f.lifecycle(id, "node-2")
 }
+
+func TestDetachFromAVanishedVMAsksTheVCenterThatLostIt(t *testing.T) {
+	f, id := sharing(t, false)
+	f.must(f.west.Attach("node-3", id))
+	f.awaitVM("node-3", func(_ vsphere.VM, err error) bool { return err == nil })
+	f.loseFromInventory("node-3")
+	f.wantCode(f.unpublish(id, "node-3"), codes.Unavailable, "may still run")
+}
+
+func TestDetachFromAHiddenVMAsksAVCenterThatCannotListItsDisks(t *testing.T) {
+	f, id := sharing(t, true)
+	f.must(f.publish(id, "node-3"))
+	f.must(f.west.SetHidden("node-3", true))
+	f.west.Inject(simulator.Fault{Kind: simulator.SOAPFault, Method: "ListVStorageObject", Times: simulator.Always})
+	f.restart()
+	f.wantCode(f.unpublish(id, "node-3"), codes.Unavailable, westHost)
+	require.Error(t, f.fleet.ProveGone(f.ctx, f.nodes["node-3"], []string{id}))
+	f.wantOn(id, "node-3")
+}

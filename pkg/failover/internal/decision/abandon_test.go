@@ -4,6 +4,7 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/assert"
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 )
 
@@ -42,4 +43,29 @@ func TestRebootWaitsForTheSweep(t *testing.T) {
 	assert.True(t, policy.intend(f).powerOn)
 	f.Abandoned = sets.New("a")
 	assert.False(t, policy.intend(f).powerOn)
+}
+
+func TestOnlySomeoneElseCanSayThatAVMIsOff(t *testing.T) {
+	said := Attachment{SaidOff: true}
+	for name, c := range map[string]struct {
+		f    Facts
+		want bool
+	}{
+		"their taint":                    {Facts{OutOfService: Theirs}, true},
+		"our own taint":                  {Facts{OutOfService: Ours, Attachments: map[string]Attachment{"a": {}}}, false},
+		"every attachment":               {Facts{Attachments: map[string]Attachment{"a": said, "b": said}}, true},
+		"one attachment of two":          {Facts{Attachments: map[string]Attachment{"a": said, "b": {}}}, false},
+		"no attachment":                  {Facts{}, false},
+		"an attachment to an earlier VM": {Facts{Attachments: map[string]Attachment{"a": {SaidOff: true, OtherVM: true}}}, false},
+	} {
+		c.f.VM, c.f.Host, c.f.LostHosts = VMUnreachable, "host", sets.New("host")
+		assert.Equal(t, c.want, c.f.SaidOff(), name)
+	}
+}
+
+func TestRebootOfAnEarlierVMDoesNotPowerOnTheNext(t *testing.T) {
+	node := &corev1.Node{}
+	node.Annotations = map[string]string{RebootingAnnotation: "earlier 2026-01-01T00:00:00Z"}
+	assert.True(t, ReadReboot(node, "earlier").UnderWay)
+	assert.False(t, ReadReboot(node, "next").UnderWay)
 }

@@ -139,6 +139,11 @@ func (q *Query) CheckDeletable(ctx context.Context, d *fcd.Disk) error {
 	if err := q.checkNotAbandoned(ctx, d.ID); err != nil {
 		return err
 	}
+	return q.CheckUnheld(ctx, d)
+}
+
+// CheckUnheld is CheckDeletable for the VMs of this vCenter alone. It leaves out failover's records, which cover every vCenter.
+func (q *Query) CheckUnheld(ctx context.Context, d *fcd.Disk) error {
 	h, err := q.holdersOf(ctx, d, afterTasks)
 	if err != nil {
 		return err

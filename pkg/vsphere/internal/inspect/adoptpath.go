@@ -86,12 +86,18 @@ func (c *call) recordPath(ctx context.Context, id string, p vmdkPath) error {
 	if err != nil {
 		return err
 	}
-	if _, err := c.inspectRegistered(ctx, d); err != nil {
+	report, err := c.inspectRegistered(ctx, d)
+	if err != nil {
 		return err
 	}
 	if err := c.disks.Protect(ctx, d); err != nil {
 		return err
 	}
 	record := model.PathRecord{Path: p.String(), Cluster: c.Conn.Config().ClusterID, Disk: d.ID}
-	return c.disks.AddMetadata(ctx, serial.VolumeKey(d.ID), d, record.Metadata())
+	values := record.Metadata()
+	// An owner keeps a restore drill, whose PersistentVolumes have the same paths, from deleting the disk.
+	if report.Cluster == "" && report.RecordErr == nil {
+		values[model.KeyCluster] = record.Cluster
+	}
+	return c.disks.AddMetadata(ctx, serial.VolumeKey(d.ID), d, values)
 }

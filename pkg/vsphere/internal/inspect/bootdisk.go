@@ -4,6 +4,7 @@ import (
 	"context"
 	"path"
 	"slices"
+	"strings"
 
 	"github.com/vmware/govmomi/vim25/types"
 
@@ -82,7 +83,7 @@ func usesBy(object types.ObjectContent, names []vmdkPath, uuid string) (uses []u
 			listed, err := parseVMDKPath(name)
 			mayBeSameDisk := uuid == "" || d.UUID == "" || d.UUID == uuid
 			return err == nil && slices.ContainsFunc(names, func(file vmdkPath) bool {
-				return listed.base() == file.base() || (listed.mayBe(file) && mayBeSameDisk)
+				return listed == file || listed.base() == file || (listed.mayBe(file) && mayBeSameDisk)
 			})
 		}) {
 			uses = append(uses, use{m, d, slices.Contains(boot, d.Key)})
@@ -91,17 +92,26 @@ func usesBy(object types.ObjectContent, names []vmdkPath, uuid string) (uses []u
 	return uses
 }
 
-// bootDisks returns the keys of the disks that a VM may boot from. Without a boot order that is its
-// first disk, or, since SATA and NVMe disks come after SCSI disks, the first in its own folder.
+// firstOtherKey is the lowest key of a disk on IDE, SATA or NVMe. Those of SCSI disks are lower.
+const firstOtherKey = 3000
+
+// bootDisks returns the keys of the disks that a VM may boot from. Without a boot order that is its first disk, or the
+// first in its own folder. A node that was made with a disk on another bus has a volume as its first, and that does not count.
 func bootDisks(disks []inventory.Device, bootOrder []int32, vmxPath string) []int32 {
 	if len(bootOrder) > 0 {
 		return bootOrder
 	}
 	var all, atHome, boot []int32
+	name := strings.TrimSuffix(path.Base(vmxPath), ".vmx")
+	madeOnOtherBus := slices.ContainsFunc(disks, func(d inventory.Device) bool {
+		return d.Key >= firstOtherKey && slices.Contains(d.Files, path.Dir(vmxPath)+"/"+name+".vmdk")
+	})
 	for _, d := range disks {
-		all = append(all, d.Key)
 		if len(d.Files) > 0 && path.Dir(d.Files[0]) == path.Dir(vmxPath) {
 			atHome = append(atHome, d.Key)
+		}
+		if !madeOnOtherBus || len(d.Files) == 0 || strings.HasPrefix(path.Base(d.Files[0]), name) {
+			all = append(all, d.Key)
 		}
 	}
 	for _, keys := range [][]int32{all, atHome} {

@@ -13,7 +13,8 @@ import (
 
 // FindPath says what an in-tree volume's path leads to, and changes nothing. A disk that bears a record of the
 // path comes before the file that is there now. ErrVolumeNotFound means that there is neither, which is no
-// proof that the disk is gone: it may have moved before anything was recorded.
+// proof that the disk is gone: it may have moved before anything was recorded. If only the catalog is silent, the error
+// comes with the ID of the file at the path.
 func (svc *Service) FindPath(ctx context.Context, path string) (model.PathTarget, error) {
 	p, err := parseVMDKPath(path)
 	if err != nil {
@@ -38,7 +39,7 @@ func (svc *Service) FindPath(ctx context.Context, path string) (model.PathTarget
 		return found, err
 	}
 	if catalogErr != nil {
-		return model.PathTarget{}, session.Unavailable("asking vCenter's catalog whether the disk from "+p.String()+" has moved", catalogErr)
+		return model.PathTarget{ID: present}, session.Unavailable("asking vCenter's catalog whether the disk from "+p.String()+" has moved", catalogErr)
 	}
 	return model.PathTarget{ID: present}, fileErr
 }

@@ -179,32 +179,48 @@ func (f vmdk) isFileOf(d *fcd.Disk) bool {
 }
 
 // disksLike returns the First Class Disks whose path may be the file's. vCenter has no look-up by path,
-// so it reads each disk on the datastore. With trustCatalog it skips those that the catalog, which can
-// be out of date, shows under another file name.
-func (c *call) disksLike(ctx context.Context, file vmdk, trustCatalog bool) ([]*fcd.Disk, error) {
+// so it reads each disk on the datastore. With trustHints it skips those that have another file name in the
+// catalog or, if that lacks them, had one when they were last read here. Either can be out of date.
+func (c *call) disksLike(ctx context.Context, file vmdk, trustHints bool) ([]*fcd.Disk, error) {
 	ids, err := c.disks.ListOn(ctx, file.datastore.Ref)
 	if err != nil {
 		return nil, session.Unavailable("listing the disks on datastore "+file.store, err)
 	}
-	elsewhere := map[string]bool{}
-	for page := range slices.Chunk(ids, fcd.PageSize) {
-		if trustCatalog {
-			results, _ := c.disks.ReadCatalog(ctx, page) // without it, each disk is read
-			for _, r := range results {
-				p, err := parseVMDKPath(r.DiskPath)
-				elsewhere[r.Id.Id] = err == nil && p.base().name() != file.base().name()
-			}
-		}
+	if trustHints {
+		hints := c.pathHints(ctx, ids)
+		ids = slices.DeleteFunc(ids, func(id string) bool {
+			p, err := parseVMDKPath(hints[id])
+			return err == nil && p.base().name() != file.base().name()
+		})
 	}
-	ids = slices.DeleteFunc(ids, func(id string) bool { return elsewhere[id] })
 	found, err := worker.Collect(ctx, session.MaxBackgroundCalls, ids, func(ctx context.Context, id string) (*fcd.Disk, error) {
 		d, err := c.disks.Retrieve(ctx, id, file.datastore.Ref)
 		if err != nil {
 			return nil, session.Unavailable("reading disk "+id, err)
 		}
+		if d != nil {
+			c.lastPaths.Store(id, d.Path)
+		}
 		return d, nil
 	})
 	return slices.DeleteFunc(found, func(d *fcd.Disk) bool { return d == nil || !MayBeSameVMDK(d.Path, file.String()) }), err
+}
+
+func (c *call) pathHints(ctx context.Context, ids []string) map[string]string {
+	hints := map[string]string{}
+	for page := range slices.Chunk(ids, fcd.PageSize) {
+		results, _ := c.disks.ReadCatalog(ctx, page) // without it, each disk is read
+		for _, r := range results {
+			hints[r.Id.Id] = r.DiskPath
+			c.lastPaths.Delete(r.Id.Id)
+		}
+	}
+	for _, id := range ids {
+		if last, ok := c.lastPaths.Load(id); ok {
+			hints[id] = last.(string)
+		}
+	}
+	return hints
 }
 
 type claimRequest struct {

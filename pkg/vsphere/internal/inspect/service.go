@@ -26,6 +26,10 @@ type Deps struct {
 type Service struct {
 	Deps
 
+	// lastPaths has, by ID, the path of each disk that was read while the catalog lacked it. A takeover registers
+	// disks faster than the catalog learns of them, and would otherwise read them all for each path.
+	lastPaths sync.Map
+
 	mu sync.Mutex
 	// registered are the disks that RegisterDisk has given their IDs.
 	registered []string

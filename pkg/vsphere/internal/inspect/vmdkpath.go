@@ -21,8 +21,9 @@ var (
 	bracketedPath = regexp.MustCompile(`^\[([^\]]+)\](.*)$`)
 	mountedPath   = regexp.MustCompile(`^(?:ds://)?/vmfs/volumes/([^/]+)(.*)$`)
 	extentSuffix  = regexp.MustCompile(`-(flat|delta|sesparse|ctk|rdm|rdmp|digest)\.vmdk$`)
-	deltaSuffix   = regexp.MustCompile(`-\d{6}\.vmdk$`)
-	folderSuffix  = regexp.MustCompile(`_\d+$`)
+	// vSphere gives a delta the lowest free number, so a date such as db-202401.vmdk is none.
+	deltaSuffix  = regexp.MustCompile(`-000\d{3}\.vmdk$`)
+	folderSuffix = regexp.MustCompile(`_\d+$`)
 )
 
 // parseVMDKPath reads a path in any form that an administrator may paste, including kubelet's mount
@@ -76,13 +77,14 @@ func (p vmdkPath) namedLikeBootDisk() bool {
 }
 
 // SameVMDK reports whether two paths, in any form that InspectImport takes, are known to lead to one disk.
+// A name like a delta's is no proof, since people may number their disks that way.
 func SameVMDK(a, b string) bool {
 	p, err := parseVMDKPath(a)
 	other, otherErr := parseVMDKPath(b)
-	return err == nil && otherErr == nil && p.base() == other.base()
+	return err == nil && otherErr == nil && p == other
 }
 
-// MayBeSameVMDK is true also if one path has a folder's name where the other has a folder's UUID.
+// MayBeSameVMDK is true also if one path has a folder's name where the other has a folder's UUID, or may be a delta of the other.
 func MayBeSameVMDK(a, b string) bool {
 	p, err := parseVMDKPath(a)
 	other, otherErr := parseVMDKPath(b)

@@ -77,7 +77,7 @@ func (s *Service) checkFree(ctx context.Context, w *inventory.Watch, volumeID, d
 		d, err := s.attacher.Store.On(w).Retrieve(ctx, volumeID, store.Ref)
 		switch {
 		case d != nil:
-			return query.CheckDeletable(ctx, d)
+			return query.CheckUnheld(ctx, d)
 		case err != nil && store.Accessible && !session.HasFault(err, &types.NoPermission{}):
 			return session.Unavailable("reading volume "+volumeID+" on datastore "+store.Name, err)
 		}
