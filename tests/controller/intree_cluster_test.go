@@ -55,8 +55,9 @@ func inTreePV(name, path string) *corev1.PersistentVolume {
 	return pv
 }
 
-// attachmentOf is the VolumeAttachment that Kubernetes makes for a volume in a pod's own spec.
-func (f *fixture) attachmentOf(name, volumeHandle, node string) *storagev1.VolumeAttachment {
+// attachmentOf is the VolumeAttachment that Kubernetes makes for a volume in a pod's own spec, on node-1.
+func (f *fixture) attachmentOf(name, volumeHandle string) *storagev1.VolumeAttachment {
+	const node = "node-1"
 	va := &storagev1.VolumeAttachment{ObjectMeta: metav1.ObjectMeta{Name: name, Annotations: map[string]string{cluster.AttacherNodeID: f.nodes[node]}}}
 	va.Spec.Attacher, va.Spec.NodeName, va.Status.Attached = takeover.DriverName, node, true
 	va.Spec.Source.InlineVolumeSpec = &corev1.PersistentVolumeSpec{PersistentVolumeSource: corev1.PersistentVolumeSource{
@@ -91,7 +92,7 @@ func TestDiskStaysOnANodeThatUsesItUnderAnotherName(t *testing.T) {
 	d, err := f.sim.AddDisk(simulator.DiskSpec{Name: "a"})
 	f.must(err)
 	f.must(f.publish(d.ID, "node-1"))
-	byID, byPath := f.attachmentOf("by-id", d.ID, "node-1"), f.attachmentOf("by-path", d.Path, "node-1")
+	byID, byPath := f.attachmentOf("by-id", d.ID), f.attachmentOf("by-path", d.Path)
 	both := f.inCluster(nil, byID, byPath)
 	f.wantCode(both.unpublish(d.ID, "node-1"), codes.FailedPrecondition, "by-path")
 	refused := f.sim.Inject(simulator.Fault{Kind: simulator.SOAPFault, Method: register, Err: &types.NotSupported{}, Times: simulator.Always})
@@ -166,7 +167,7 @@ func TestDiskStaysUnderItsOtherNameWhileTheCatalogIsDown(t *testing.T) {
 	f.must(err)
 	f.must(f.publish(d.ID, "node-1"))
 	f.sim.Inject(simulator.Fault{Kind: simulator.SOAPFault, Method: "VslmListVStorageObjectForSpec", Times: simulator.Always})
-	both := f.inCluster(nil, f.attachmentOf("by-id", d.ID, "node-1"), f.attachmentOf("by-path", d.Path, "node-1"))
+	both := f.inCluster(nil, f.attachmentOf("by-id", d.ID), f.attachmentOf("by-path", d.Path))
 	f.wantCode(both.unpublish(d.ID, "node-1"), codes.FailedPrecondition, "by-path")
 	f.wantOn(d.ID, "node-1")
 }

@@ -18,11 +18,10 @@ import (
 )
 
 // attachedInWest makes a volume that both vCenters show, and attaches it to node-3.
-func attachedInWest(east, west *admintest.Site) string {
+func attachedInWest(east, west *admintest.Site) {
 	id := admintest.NewSharedDisk(east, west, "db")
 	east.Add(admintest.PV("db", driver.DefaultName, id), east.Attachment("db", "node-3"))
 	west.Must(west.Attach("node-3", id))
-	return id
 }
 
 func class(name string, parameters map[string]string) *storagev1.StorageClass {
