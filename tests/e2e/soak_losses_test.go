@@ -89,7 +89,13 @@ var soakLosses = []mishap{
 		}
 	}},
 	{name: "its host's loss of storage", begin: func(s *soak, node string) func() {
-		return s.loseHost(node, func(host string) error { return s.Sim.IsolateHostFrom(host, simulator.FromStorage) })
+		host := s.Sim.VM(node).Host
+		restore := s.loseHost(node, func(host string) error { return s.Sim.IsolateHostFrom(host, simulator.FromStorage) })
+		return func() {
+			// The lab cannot give a running guest its storage back, so the loss lasts until HA has acted.
+			s.Eventually("HA has restarted "+node, func() error { return Expect(s.Sim.VM(node).Host != host, "it is still on %s", host) })
+			restore()
+		}
 	}},
 	{name: "its host's isolation", harmless: true, begin: func(s *soak, node string) func() {
 		from := pickOne(s.dice, []simulator.Isolation{simulator.FromVCenter, simulator.FromHeartbeats})
