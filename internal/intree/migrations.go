@@ -58,7 +58,8 @@ func (m *Migrations) DiskOf(ctx context.Context, path string) (string, error) {
 	}
 	var ids []string
 	for _, object := range list {
-		if id, ok := handle.Disk(object.Spec.ID); ok && !slices.Contains(ids, id) && vsphere.SameVMDK(object.Spec.Path, path) {
+		sameFile := vsphere.SameVMDK(object.Spec.Path, path) && vsphere.SameVMDK(path, object.Spec.Path)
+		if id, ok := handle.Disk(object.Spec.ID); ok && sameFile && !slices.Contains(ids, id) {
 			ids = append(ids, id)
 		}
 	}

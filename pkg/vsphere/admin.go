@@ -93,6 +93,7 @@ func (c *Client) NodeIDOf(ctx context.Context, vmName string) (string, error) {
 }
 
 // SameVMDK reports whether two paths, in any form that InspectImport takes, are known to lead to one disk.
+// The second may be a snapshot's delta of the first.
 func SameVMDK(a, b string) bool { return inspect.SameVMDK(a, b) }
 
 // MayBeSameVMDK is true also if one path has a folder's name where the other has a folder's UUID.

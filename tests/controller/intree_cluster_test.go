@@ -140,7 +140,7 @@ func TestOfficialDriversNoteComesBeforeTheFileAtAPath(t *testing.T) {
 
 func TestNoteOnOneNumberedVMDKSaysNothingOfTheNext(t *testing.T) {
 	f := newFixture(t, simulator.Options{})
-	for i, names := range [][2]string{{"db-202401", "db-202402"}, {"db-000001", "db-000002"}} {
+	for i, names := range [][2]string{{"db-202401", "db-202402"}, {"db-000001", "db-000002"}, {"log-000001", "log"}} {
 		first, next := f.plainVMDK("kubevols/"+names[0]+".vmdk"), f.plainVMDK("kubevols/"+names[1]+".vmdk")
 		firstID, err := f.vc.RegisterDisk(f.ctx, first) // as the official driver did
 		f.must(err)

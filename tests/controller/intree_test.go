@@ -345,3 +345,18 @@ func TestRestoreDrillDoesNotDeleteAnInTreeDisk(t *testing.T) {
 	f.must(f.delete(path))
 	f.wantDisks(0)
 }
+
+func TestInTreeDiskIsKeptWhileItsRecordsDoNotTellWhoseItIs(t *testing.T) {
+	f := newFixture(t, simulator.Options{Assumptions: simulator.Assumptions{NoInlineMetadata: true}})
+	f.sim.SetCatalogLag(time.Hour)
+	path := f.plainVMDK("kubevols/a.vmdk")
+	drill := f.another(setup{file: simulator.ConfigOptions{ClusterID: "drill"}})
+	for _, cluster := range []*fixture{f, drill} {
+		f.must(cluster.publish(path, "node-1"))
+		f.must(cluster.unpublish(path, "node-1"))
+	}
+	f.sim.CatchUpCatalog()
+	for _, cluster := range []*fixture{f, drill} {
+		f.wantCode(cluster.delete(path), codes.FailedPrecondition, "import --adopt")
+	}
+}

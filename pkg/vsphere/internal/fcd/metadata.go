@@ -97,7 +97,7 @@ func (f *Disks) WriteMetadata(ctx context.Context, key serial.Key, d *Disk, valu
 	return nil
 }
 
-// AddMetadata is WriteMetadata for keys that the disk lacks. What this process has written before still stands.
+// AddMetadata is WriteMetadata for keys that nobody else writes. What this process has written before still stands.
 func (f *Disks) AddMetadata(ctx context.Context, key serial.Key, d *Disk, values map[string]string) error {
 	before := f.Cache.get(d.ID).written
 	err := f.WriteMetadata(ctx, key, d, values, nil)

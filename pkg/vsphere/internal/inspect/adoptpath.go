@@ -94,10 +94,6 @@ func (c *call) recordPath(ctx context.Context, id string, p vmdkPath) error {
 		return err
 	}
 	record := model.PathRecord{Path: p.String(), Cluster: c.Conn.Config().ClusterID, Disk: d.ID}
-	values := record.Metadata()
-	// An owner keeps a restore drill, whose PersistentVolumes have the same paths, from deleting the disk.
-	if report.Cluster == "" && report.RecordErr == nil {
-		values[model.KeyCluster] = record.Cluster
-	}
-	return c.disks.AddMetadata(ctx, serial.VolumeKey(d.ID), d, values)
+	record.Guest = report.Cluster != "" && report.Cluster != record.Cluster
+	return c.disks.AddMetadata(ctx, serial.VolumeKey(d.ID), d, record.Metadata())
 }

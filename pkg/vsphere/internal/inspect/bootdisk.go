@@ -3,8 +3,8 @@ package inspect
 import (
 	"context"
 	"path"
+	"regexp"
 	"slices"
-	"strings"
 
 	"github.com/vmware/govmomi/vim25/types"
 
@@ -92,26 +92,22 @@ func usesBy(object types.ObjectContent, names []vmdkPath, uuid string) (uses []u
 	return uses
 }
 
-// firstOtherKey is the lowest key of a disk on IDE, SATA or NVMe. Those of SCSI disks are lower.
-const firstOtherKey = 3000
+// inTreeName matches the in-tree plugin's folder, and the names that it gave, since on vSAN that folder shows as a UUID.
+var inTreeName = regexp.MustCompile(`\] kubevols/|-dynamic-pvc-`)
 
-// bootDisks returns the keys of the disks that a VM may boot from. Without a boot order that is its first disk, or the
-// first in its own folder. A node that was made with a disk on another bus has a volume as its first, and that does not count.
+// bootDisks returns the keys of the disks that a VM may boot from. Without a boot order that is its first disk, or,
+// since SATA and NVMe disks come after SCSI disks, the first in its own folder. There an in-tree volume can be the first.
 func bootDisks(disks []inventory.Device, bootOrder []int32, vmxPath string) []int32 {
 	if len(bootOrder) > 0 {
 		return bootOrder
 	}
 	var all, atHome, boot []int32
-	name := strings.TrimSuffix(path.Base(vmxPath), ".vmx")
-	madeOnOtherBus := slices.ContainsFunc(disks, func(d inventory.Device) bool {
-		return d.Key >= firstOtherKey && slices.Contains(d.Files, path.Dir(vmxPath)+"/"+name+".vmdk")
-	})
 	for _, d := range disks {
+		if !slices.ContainsFunc(d.Files, inTreeName.MatchString) {
+			all = append(all, d.Key)
+		}
 		if len(d.Files) > 0 && path.Dir(d.Files[0]) == path.Dir(vmxPath) {
 			atHome = append(atHome, d.Key)
-		}
-		if !madeOnOtherBus || len(d.Files) == 0 || strings.HasPrefix(path.Base(d.Files[0]), name) {
-			all = append(all, d.Key)
 		}
 	}
 	for _, keys := range [][]int32{all, atHome} {

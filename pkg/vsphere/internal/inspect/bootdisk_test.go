@@ -18,7 +18,7 @@ func TestBootDisksFollowTheBootOrderOrElseTheFirstDisks(t *testing.T) {
 	assert.Equal(t, []int32{2000, 2000}, bootDisks([]inventory.Device{volume, second, home}, nil, vmx))
 	assert.Equal(t, []int32{2001}, bootDisks([]inventory.Device{home, second}, []int32{2001}, vmx))
 	assert.Equal(t, []int32{16000, 16000}, bootDisks([]inventory.Device{volume, on(16000, "[ds] web/web.vmdk")}, nil, vmx), "on SATA")
-	assert.Contains(t, bootDisks([]inventory.Device{volume, on(16000, "[ds] web/data.vmdk")}, nil, vmx), volume.Key, "beside a data disk on SATA")
+	assert.Contains(t, bootDisks([]inventory.Device{on(2000, "[ds] images/ubuntu.vmdk"), on(16000, "[ds] web/web.vmdk")}, nil, vmx), int32(2000), "beside a data disk on SATA")
 	assert.Contains(t, bootDisks([]inventory.Device{on(2000, "[fast] web/web.vmdk"), second}, nil, vmx), int32(2000), "on another datastore")
 	assert.Empty(t, bootDisks(nil, nil, vmx))
 }

@@ -77,14 +77,14 @@ func (p vmdkPath) namedLikeBootDisk() bool {
 }
 
 // SameVMDK reports whether two paths, in any form that InspectImport takes, are known to lead to one disk.
-// A name like a delta's is no proof, since people may number their disks that way.
+// The second may be a delta of the first. Two names like deltas' may be disks that someone has numbered.
 func SameVMDK(a, b string) bool {
 	p, err := parseVMDKPath(a)
 	other, otherErr := parseVMDKPath(b)
-	return err == nil && otherErr == nil && p == other
+	return err == nil && otherErr == nil && (p == other || p == other.base())
 }
 
-// MayBeSameVMDK is true also if one path has a folder's name where the other has a folder's UUID, or may be a delta of the other.
+// MayBeSameVMDK is true also if one path has a folder's name where the other has a folder's UUID, or both may be deltas of one disk.
 func MayBeSameVMDK(a, b string) bool {
 	p, err := parseVMDKPath(a)
 	other, otherErr := parseVMDKPath(b)

@@ -38,7 +38,7 @@ func FuzzADiskPathStaysInItsDatastoreAndMeansWhatItPrints(f *testing.F) {
 func TestWhichPathsLeadToOneDisk(t *testing.T) {
 	for other, want := range map[string]struct{ same, maybe bool }{
 		"/vmfs/volumes/ds/kubevols/a.vmdk":                 {true, true},
-		"[pod/ds] kubevols/a-000002.vmdk":                  {false, true},
+		"[pod/ds] kubevols/a-000002.vmdk":                  {true, true},
 		"[ds] kubevols/a-202401.vmdk":                      {false, false},
 		"[ds] 7c1e5a2b-09d4-4f6e-8a31-5b2c9d0e7f14/a.vmdk": {false, true},
 		"[ds] other/a.vmdk":                                {false, false},

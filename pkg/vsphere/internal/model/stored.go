@@ -34,7 +34,7 @@ func RecordKeys() []string {
 // OwnerOf returns the cluster-id that a disk is recorded under, or "". Ours overrides that of CNS,
 // so that a disk can be adopted.
 func OwnerOf(metadata map[string]string) string {
-	return cmp.Or(metadata[KeyCluster], metadata[keyCNSCluster])
+	return cmp.Or(metadata[KeyCluster], metadata[keyCNSCluster], ownerByPath(metadata))
 }
 
 // RecordOf reads a disk's metadata. Each of our keys overrides that of CNS.
