@@ -87,6 +87,15 @@ func (c *Cluster) RequireOneReplacementEach() {
 	require.NoError(c.T, c.history.check())
 }
 
+// SettleReplacements is RequireOneReplacementEach for a test that goes on to delete its pods.
+func (c *Cluster) SettleReplacements() {
+	c.T.Helper()
+	c.RequireOneReplacementEach()
+	c.history.mu.Lock()
+	defer c.history.mu.Unlock()
+	clear(c.history.lost)
+}
+
 func (h *podHistory) lostNodes() []string {
 	h.mu.Lock()
 	defer h.mu.Unlock()

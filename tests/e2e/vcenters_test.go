@@ -71,6 +71,7 @@ func TestTwoVCenters(t *testing.T) {
 		assert.Contains(t, listed, c.Namespace+"/"+claim)
 	}
 
+	c.SettleReplacements()
 	c.Step("deleting everything")
 	c.Kubectl("delete", "statefulsets,pods,volumesnapshots,pvc", "--all", "--wait=false")
 	c.Eventually("both vCenters are rid of the disks", func() error {

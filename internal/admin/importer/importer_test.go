@@ -13,6 +13,7 @@ import (
 
 	"github.com/vmdk-csi/vmdk-csi/internal/admin/admintest"
 	"github.com/vmdk-csi/vmdk-csi/internal/admin/importer"
+	"github.com/vmdk-csi/vmdk-csi/internal/takeover"
 	"github.com/vmdk-csi/vmdk-csi/pkg/driver"
 	"github.com/vmdk-csi/vmdk-csi/pkg/vsphere"
 	"github.com/vmdk-csi/vmdk-csi/tests/rig/simulator"
@@ -276,6 +277,21 @@ func TestAdoptionLetsTheRefusedDeleteSucceed(t *testing.T) {
 			assert.Empty(t, s.Disks())
 		})
 	}
+}
+
+func TestAdoptionOfAnInTreeDiskKeepsItsPersistentVolume(t *testing.T) {
+	s := admintest.NewSite(t, takeover.DriverName, simulator.Options{})
+	d := s.NewDisk("db", admintest.OwnerKey, "production")
+	pv := admintest.InTreePV("db", d.Path)
+	pv.Spec.PersistentVolumeReclaimPolicy = corev1.PersistentVolumeReclaimDelete
+	s.Add(pv)
+	vc := s.Controller()
+	_, err := vc.AdoptPath(t.Context(), d.Path, d.ID)
+	require.NoError(t, err)
+	require.ErrorIs(t, vc.DeleteVolume(t.Context(), d.ID), vsphere.ErrRefused)
+
+	assert.Nil(t, imported(s, importer.Options{Adopt: true}, d.ID).PersistentVolume)
+	require.NoError(t, vc.DeleteVolume(t.Context(), d.ID))
 }
 
 func TestAnotherClustersDiskIsKnownUnderItsFoldersOtherName(t *testing.T) {

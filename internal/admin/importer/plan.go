@@ -10,6 +10,7 @@ import (
 	"github.com/vmdk-csi/vmdk-csi/internal/admin"
 	"github.com/vmdk-csi/vmdk-csi/internal/admin/survey"
 	"github.com/vmdk-csi/vmdk-csi/internal/filesystem"
+	"github.com/vmdk-csi/vmdk-csi/internal/takeover"
 	"github.com/vmdk-csi/vmdk-csi/pkg/vsphere"
 )
 
@@ -66,7 +67,11 @@ func (im *importer) plan(d vsphere.DiskReport, given string) (importPlan, error)
 func (im *importer) planObjects(p *importPlan, d vsphere.DiskReport, given string) (err error) {
 	users := im.Users(d)
 	var old corev1.PersistentVolume
-	if at := slices.IndexFunc(users, im.IsOurs); at >= 0 {
+	// After a takeover this driver serves an in-tree volume as it is, so its adoption needs no new objects.
+	adoptsInTree := func(pv corev1.PersistentVolume) bool {
+		return im.Adopt && im.Claim == "" && im.Driver == takeover.DriverName && survey.IsRecordedPath(d, survey.PathOf(pv))
+	}
+	if at := slices.IndexFunc(users, func(pv corev1.PersistentVolume) bool { return im.IsOurs(pv) || adoptsInTree(pv) }); at >= 0 {
 		old = users[at]
 		if im.Claim != "" && im.Claim != survey.ClaimOf(old) {
 			return refuse("PersistentVolume %s already has this disk, for the claim %q; to give it another, set it to Retain and delete it first", old.Name, survey.ClaimOf(old))
