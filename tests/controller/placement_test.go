@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"github.com/stretchr/testify/require"
@@ -50,6 +51,7 @@ func TestWhenNothingFitsEachDatastoreGivesItsReason(t *testing.T) {
 		"down is inaccessible", "serviced is in maintenance", "full has only 63 MiB free", "forbidden does not grant",
 		"cheap does not fit", "far is reached by no node", "local is local to one host")
 	f.sim.Grant(simulator.FileManagement)
+	f.sim.SetRTT(20 * time.Millisecond) // so that the new list comes only to a create that waits for it
 	require.Equal(t, "forbidden", f.provision(req).Datastore)
 }
 

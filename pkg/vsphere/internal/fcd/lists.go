@@ -275,7 +275,7 @@ func (f *Disks) ForgetDenials(denied []inventory.Storage) {
 	for _, storage := range denied {
 		if s := f.lists.byKey[storage.Key()]; s != nil && s.latest.denied() {
 			old := *s.latest
-			old.began = time.Time{}
+			old.began, old.ended = time.Time{}, time.Time{} // both, or it would pass for a list that hung, and not be waited for
 			s.latest = &old
 		}
 	}
