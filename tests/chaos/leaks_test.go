@@ -16,9 +16,9 @@ import (
 
 const (
 	// idleGoroutines is what a controller runs while it serves its metrics, besides two for each connection to vCenter.
-	idleGoroutines = 18
+	idleGoroutines = 19
 	// goroutinesOfAnother is what a second vCenter adds.
-	goroutinesOfAnother = 6
+	goroutinesOfAnother = 3
 )
 
 // checkNothingIsLeft holds promise 6 once every claim has deleted its volumes.

@@ -92,7 +92,8 @@ func TestDoctorNamesTheLabelsThatTheFilesZonesNeed(t *testing.T) {
 func TestCredentialsAndEachCAComeFromTheControllersSecrets(t *testing.T) {
 	east, west := admintest.TwoSites(t)
 	files := map[string][]byte{}
-	for name, s := range map[string]*admintest.Site{"east.pem": east, "west.pem": west} {
+	for i, s := range []*admintest.Site{east, west} {
+		name := []string{"east.pem", "west.pem"}[i]
 		s.SetPassword("from the pod")
 		ca, err := os.ReadFile(s.CAFile())
 		require.NoError(t, err)

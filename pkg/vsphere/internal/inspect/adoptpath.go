@@ -21,9 +21,10 @@ func (svc *Service) AdoptPath(ctx context.Context, path, volumeID string) (strin
 		return "", err
 	}
 	req := adoptRequest{p.String(), volumeID}
-	return serial.Do(ctx, svc.Ops, serial.PathKey(p.String()), req, func(ctx context.Context) (id string, err error) {
+	return serial.Do(ctx, svc.Ops, serial.PathKey(p.String()), req, func(ctx context.Context) (_ string, err error) {
 		ctx = session.InBackground(ctx)
-		if id = volumeID; id == "" {
+		id := volumeID
+		if id == "" {
 			if id, err = svc.registerPath(ctx, path); err != nil {
 				return "", err
 			}
