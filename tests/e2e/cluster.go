@@ -68,9 +68,21 @@ func Exclusive(t testing.TB, o lab.Options) *Cluster {
 	if test, ok := t.(*testing.T); ok {
 		test.Parallel()
 	}
-	o.Simulator.TaskLatency = cmp.Or(o.Simulator.TaskLatency, TaskLatency)
 	labSlots <- struct{}{}
 	t.Cleanup(func() { <-labSlots })
+	return ownLab(t, o)
+}
+
+// OutOfTurn is Exclusive for a long test that mostly waits. It starts at once, so that the suite does not end with it alone.
+func OutOfTurn(t *testing.T, o lab.Options) *Cluster {
+	t.Helper()
+	t.Parallel()
+	return ownLab(t, o)
+}
+
+func ownLab(t testing.TB, o lab.Options) *Cluster {
+	t.Helper()
+	o.Simulator.TaskLatency = cmp.Or(o.Simulator.TaskLatency, TaskLatency)
 	l := startLab(t, o)
 	began := time.Now()
 	t.Cleanup(func() {

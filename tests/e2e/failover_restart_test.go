@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"cmp"
 	"slices"
 	"testing"
 	"time"
@@ -10,6 +11,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/vmdk-csi/vmdk-csi/tests/rig/lab"
 )
@@ -130,10 +132,14 @@ func TestColdStartWithoutPodNetwork(t *testing.T) {
 
 	c.Step("powering off %s, until no node has a controller", last)
 	c.eachVM(c.Sim.PowerOff, last)
-	c.Eventually("the controller's pods are evicted", func() error {
-		left := replicasOn(order...)
-		return Expect(len(left) == 0, "%d are left", len(left))
+	c.Eventually(last+" takes no more pods", func() error {
+		node, err := c.Client.CoreV1().Nodes().Get(c.Context(), last, metav1.GetOptions{})
+		return cmp.Or(err, Expect(len(node.Spec.Taints) > 0, "it has no taint"))
 	})
+	// Kubernetes stops evicting once every node is Not Ready, so it is a race whether the last one's pods go.
+	for _, pod := range replicasOn(order...) {
+		c.Kubectl("--namespace="+lab.DriverNamespace, "delete", "pod", pod.Name, "--wait=false", "--ignore-not-found")
+	}
 
 	c.Step("powering on the two nodes that carry our taints")
 	c.eachVM(c.Sim.PowerOn, tainted...)

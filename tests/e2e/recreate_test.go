@@ -17,7 +17,7 @@ import (
 
 func TestRecreateStatefulSet(t *testing.T) {
 	// The attacher gives up on a call after 5 s instead of 2 minutes, so that the test can wait for a time-out.
-	c := Exclusive(t, lab.Options{
+	c := OutOfTurn(t, lab.Options{
 		Simulator: simulator.Options{Nodes: 1},
 		Values:    "sidecars: {attacher: {extraArgs: [--timeout=5s]}}",
 	})
