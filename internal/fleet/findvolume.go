@@ -16,7 +16,7 @@ func (f *Fleet) claimantsOf(volumeID string) []*member {
 	return where(f.all(), func(m *member) bool { return m.Claims(volumeID) })
 }
 
-// mayHave is false if a volume is known to be only in other vCenters.
+// mayHave is false if a volume is known to be only in other vCenters. That is not known of one that has never listed its disks.
 func (f *Fleet) mayHave(m *member, volumeID string) bool {
 	claimants := f.claimantsOf(volumeID)
 	return len(claimants) == 0 || slices.Contains(claimants, m) || !m.surveyed.Load()

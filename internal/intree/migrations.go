@@ -58,6 +58,7 @@ func (m *Migrations) DiskOf(ctx context.Context, path string) (string, error) {
 	}
 	var ids []string
 	for _, object := range list {
+		// Asking both ways leaves out a delta's name, which may be another volume's.
 		sameFile := vsphere.SameVMDK(object.Spec.Path, path) && vsphere.SameVMDK(path, object.Spec.Path)
 		if id, ok := handle.Disk(object.Spec.ID); ok && sameFile && !slices.Contains(ids, id) {
 			ids = append(ids, id)

@@ -13,9 +13,9 @@ import (
 	"github.com/vmdk-csi/vmdk-csi/tests/rig/wait"
 )
 
-// besideAnotherSite is running, with four more nodes in a second vCenter. They are most of the cluster.
-func besideAnotherSite(t *testing.T) (_ *world, _ *pod, far *simulator.Sim, farNodes []string) {
-	w := newWorldOn(t, simulator.Options{}, simulator.Options{})
+// withAnotherSite has four more nodes in a second vCenter, and has not been started. They are most of the cluster.
+func withAnotherSite(t *testing.T) (w *world, far *simulator.Sim, farNodes []string) {
+	w = newWorldOn(t, simulator.Options{}, simulator.Options{})
 	far = w.vCenters.Sims[1]
 	for i := range 4 {
 		vm, err := far.AddVM(simulator.VMSpec{Name: fmt.Sprintf("%s-far-%d", w.name, i), Host: "host-1"})
@@ -23,6 +23,12 @@ func besideAnotherSite(t *testing.T) (_ *world, _ *pod, far *simulator.Sim, farN
 		w.ids[vm.Name], farNodes = vm.UUID, append(farNodes, vm.Name)
 		w.register(vm.Name)
 	}
+	return w, far, farNodes
+}
+
+// besideAnotherSite is running, in such a cluster.
+func besideAnotherSite(t *testing.T) (_ *world, _ *pod, far *simulator.Sim, farNodes []string) {
+	w, far, farNodes := withAnotherSite(t)
 	w.start()
 	return w, w.addPod(w.lost, "app"), far, farNodes
 }
@@ -82,17 +88,9 @@ func TestTwinInAnotherVCenterIsFoundBeforeTheFirstStep(t *testing.T) {
 }
 
 func TestPowerOffThatHangsInOneVCenterHoldsUpNoneInAnother(t *testing.T) {
-	w := newWorldOn(t, simulator.Options{}, simulator.Options{})
+	w, far, farNodes := withAnotherSite(t)
 	w.policy.Unresponsive = failover.PowerOff
-	far := w.vCenters.Sims[1]
 	far.Grant(simulator.PowerOff)
-	var farNodes []string
-	for i := range 4 {
-		vm, err := far.AddVM(simulator.VMSpec{Name: fmt.Sprintf("%s-far-%d", w.name, i), Host: "host-1"})
-		w.must(err)
-		w.ids[vm.Name], farNodes = vm.UUID, append(farNodes, vm.Name)
-		w.register(vm.Name)
-	}
 	w.start()
 	p := w.addPod(w.lost, "app")
 	disk, err := far.AddDisk(simulator.DiskSpec{Name: "far", KeepAfterDeleteVM: true})

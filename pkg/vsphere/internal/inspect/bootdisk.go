@@ -96,7 +96,8 @@ func usesBy(object types.ObjectContent, names []vmdkPath, uuid string) (uses []u
 var inTreeName = regexp.MustCompile(`\] kubevols/|-dynamic-pvc-`)
 
 // bootDisks returns the keys of the disks that a VM may boot from. Without a boot order that is its first disk, or,
-// since SATA and NVMe disks come after SCSI disks, the first in its own folder. There an in-tree volume can be the first.
+// since SATA and NVMe disks come after SCSI disks, the first in its own folder.
+// An in-tree volume never counts as the first disk, which it is on a node that boots from SATA or NVMe.
 func bootDisks(disks []inventory.Device, bootOrder []int32, vmxPath string) []int32 {
 	if len(bootOrder) > 0 {
 		return bootOrder
