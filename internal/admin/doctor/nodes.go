@@ -39,7 +39,7 @@ func checkNodes(f facts) (findings []report.Finding) {
 			wrong = append(wrong, report.Found(report.Error, "vm-match", node.Name, "%v", node.Err).Fix("No volume is attached to this node or moved off it until vCenter shows its VM."))
 		case node.VM.State == vsphere.VMUnreachable:
 			wrong = append(wrong, report.Found(report.Error, "vm-state", node.Name, "VM %s is %s on host %s, so its volumes cannot move", node.VM.Name, node.VM.Connection, node.VM.Host).
-				Fix("Reconnect the host, or see docs/failover.md for a host that is lost."))
+				Fix("Reconnect the host, or see docs/host-down.md for a host that is lost."))
 		default:
 			if installed && !registered {
 				wrong = append(wrong, report.Found(report.Warning, "node-plugin", node.Name, "the node plugin has not registered here, so the node takes no volumes").

@@ -57,7 +57,7 @@ func (r reading) remedyFor(reason decision.Reason, f decision.Facts) advice {
 		return advise("Delete the VM's snapshots, unless a backup is using them. This lists them:", "govc", "snapshot.tree", "-vm.uuid", f.NodeID)
 	case decision.ReasonUnreachable:
 		// No command is offered, since the operator's word must follow a look at the host.
-		return advise(`Bring the host back, or follow "When a host is down" in docs/failover.md.`)
+		return advise("Bring the host back, or follow docs/host-down.md.")
 	case decision.ReasonVCenter:
 		return advise("Restore the controller's access to vCenter. Failover goes on by itself then.")
 	case decision.ReasonMissing:
