@@ -53,6 +53,23 @@ func TestDetachTakesOnlyEvictedPodsThatMayRunTwice(t *testing.T) {
 	w.requireStays(staysPut)
 }
 
+// The out-of-service taint has Kubernetes detach other drivers' volumes, which a running guest may still write to.
+func TestVacatedNodeIsOutOfServiceOnlyOnceItsVMIsOff(t *testing.T) {
+	w, p := running(t)
+	w.silence(w.lost)
+	w.evict(p)
+	w.requireMoves(p)
+	w.waitStep(w.lost, "release-volumes")
+
+	// The taint follows a pause. A node that is lost later has sat that pause out by the time it has its own taint.
+	w.requireOtherNodeFailsOver()
+	w.outOfService(w.third)
+	require.NotContains(t, w.stepsOn(w.lost), "out-of-service")
+
+	w.must(w.sim.PowerOff(w.lost))
+	w.waitStep(w.lost, "out-of-service")
+}
+
 func TestDetachResumesAfterEachStep(t *testing.T) {
 	t.Parallel()
 	for _, moment := range after(unresponsiveSteps) {
