@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"path/filepath"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -159,7 +160,9 @@ func (w *world) introduceNodes(ctx context.Context, p *controller) error {
 			continue
 		}
 		// No disk can have this ID, so no datastore is asked for it.
-		if _, err := p.Controller.ControllerUnpublishVolume(ctx, &csi.ControllerUnpublishVolumeRequest{VolumeId: "none", NodeId: id}); err != nil {
+		_, err := p.Controller.ControllerUnpublishVolume(ctx, &csi.ControllerUnpublishVolumeRequest{VolumeId: "none", NodeId: id})
+		// While another vCenter is silent, the driver finds the node's VM, and then cannot rule out that the disk is there.
+		if err != nil && !strings.Contains(err.Error(), "volume none may be in a vCenter that cannot say") {
 			return errNotSent{err}
 		}
 		p.knows.Store(id, true)
