@@ -170,9 +170,14 @@ func (f fault) moveVM(n *node, from, to *site) error {
 			return fmt.Errorf("%s is being copied", e.name)
 		}
 	}
+	// A visitor stays off the hosts of that site's own nodes, since a fault that kills one expects a single VM on it.
+	host := spareHost
+	if to == n.home {
+		host = n.host
+	}
 	f.moving.Lock()
 	defer f.moving.Unlock()
-	err := from.sim.MoveVM(n.name, simulator.Destination{Sim: to.sim, Host: n.host})
+	err := from.sim.MoveVM(n.name, simulator.Destination{Sim: to.sim, Host: host})
 	if err == nil {
 		n.visits = to
 		f.trace.Printf("%s is in %s, with %v", n.name, to.name, to.sim.VM(n.name).DiskIDs())
